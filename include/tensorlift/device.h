@@ -1,0 +1,97 @@
+// Devices, their buffers, and the interface that a back end implements.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorlift {
+
+// Memory on a device. Copies of a Buffer share it. To wrap memory of your own, leave `owner` empty.
+struct Buffer {
+  std::uint64_t handle = 0;  // The address on the CPU and on CUDA; otherwise the back end's choice.
+  std::uint64_t size_bytes = 0;
+  std::shared_ptr<void> owner;  // Frees the memory, and keeps its device alive until then.
+};
+
+// Host memory that a device copies from and to. It is readable at full speed and page-aligned.
+// One thread uses it at a time. Destroying it waits for its copies.
+class Staging {
+ public:
+  Staging() = default;
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  virtual ~Staging() = default;
+
+  virtual std::span<std::byte> bytes() = 0;
+};
+
+enum class Direction : std::uint8_t { to_device, to_host };
+
+struct Copy {
+  const Buffer* buffer;
+  std::uint64_t buffer_offset;
+  std::size_t staging_offset;
+  std::size_t size_bytes;
+};
+
+struct Caps {
+  std::string name;               // Such as "cuda:1".
+  bool host_addressable = false;  // Handles are host addresses, so loads need no staging.
+  bool caller_thread = false;     // Submit and wait only on the thread that started the load.
+};
+
+// Any thread may call any method, several at once, unless `caps().caller_thread` is set.
+class Device {
+ public:
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  virtual Caps caps() const = 0;
+
+  // The contents are undefined. Throws `out_of_memory` when the device is full.
+  virtual Buffer allocate(std::uint64_t size_bytes) = 0;
+
+  // The result must not outlive the device.
+  virtual std::unique_ptr<Staging> staging(std::size_t size_bytes) = 0;
+
+  // Starts the copies. Until `wait` returns, the staging bytes and the buffers belong to the
+  // device. If it throws, some copies may have started.
+  virtual void submit(Staging& staging, Direction direction, std::span<const Copy> copies) = 0;
+
+  // Blocks until every copy submitted with `staging` is done.
+  virtual void wait(Staging& staging) = 0;
+};
+
+// Opens "cpu", "cuda" or "cuda:N". Throws `unavailable`, with the reason, if it is absent.
+std::shared_ptr<Device> open_device(std::string_view name);
+
+// Opens a GPU whose copies run after the work now queued on `stream`, a CUstream of that GPU's
+// primary context. Zero is the default stream.
+std::shared_ptr<Device> open_cuda_after(int index, std::uintptr_t stream);
+
+struct DeviceInfo {
+  std::string name;
+  std::string description;
+  std::uint64_t memory_bytes = 0;
+};
+
+struct BackendInfo {
+  std::string name;
+  std::vector<DeviceInfo> devices;
+  std::string unavailable_reason;  // Set when there are no devices.
+};
+
+std::vector<BackendInfo> list_backends();
+
+// Copies `out.size()` bytes of `buffer`, from `offset` on, to the host. Blocks.
+void read_back(Device& device, const Buffer& buffer, std::uint64_t offset,
+               std::span<std::byte> out);
+
+}  // namespace tensorlift

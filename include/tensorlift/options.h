@@ -1,0 +1,55 @@
+// What a caller can ask of a load.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tensorlift/device.h"
+#include "tensorlift/dtype.h"
+#include "tensorlift/map_location.h"
+
+namespace tensorlift {
+
+inline constexpr std::uint64_t kDefaultHostBudget = std::uint64_t{64} << 20;
+inline constexpr std::uint64_t kMinHostBudget = std::uint64_t{256} << 10;
+
+// Parses "4096", "256MiB", "1.5 GB" and the like. Throws `invalid_argument`.
+std::uint64_t parse_size(std::string_view text);
+
+// Called on the thread that started the load: at the start, about twenty times a second, and at
+// the end. Throw from it to cancel: the exception reaches the caller once all copies are drained.
+using ProgressFn = std::function<void(std::uint64_t done_bytes, std::uint64_t total_bytes)>;
+
+struct OpenOptions {
+  bool verify = true;  // Check the checksums of the records that describe the tensors.
+};
+
+struct TransferOptions {
+  std::uint64_t host_budget = kDefaultHostBudget;  // For staging and scratch together.
+  bool verify = true;                              // Check CRC-32 where the file has it.
+  unsigned threads = 0;  // At most this many readers. Zero: the CPUs this thread may run on.
+  ProgressFn progress{};
+};
+
+// Pairs of a tensor's name, or a dotted prefix of names, and a device. The longest match wins, and
+// the empty prefix matches everything.
+using DeviceMap = std::vector<std::pair<std::string, std::string>>;
+
+struct LoadOptions {
+  MapLocation map_location{};
+  DeviceMap device_map{};           // Overrides `map_location` for the names it matches.
+  bool bookkeeping_on_cpu = false;  // RNG state and `step` counters saved from the CPU stay there.
+  std::optional<DType> dtype{};     // Casts floating tensors: float64, 32, 16 or bfloat16.
+  std::optional<std::vector<std::string>> keys{};  // Names, or dotted prefixes, to load.
+  TransferOptions transfer{};
+  // Turns a device's name into a device. Replace it to load onto a back end of your own.
+  std::function<std::shared_ptr<Device>(std::string_view)> open_device = tensorlift::open_device;
+};
+
+}  // namespace tensorlift

@@ -1,0 +1,70 @@
+// Where a checkpoint's bytes come from.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+namespace tensorlift {
+
+// The alignment of the offset, the size and the memory of a direct read.
+inline constexpr std::size_t kDirectAlignment = 4096;
+
+// A run of bytes of fixed size. Any thread may call any method, several at once; reads block.
+// Derive from it to load from anywhere: `size` and `read_at` are enough.
+class Source {
+ public:
+  explicit Source(std::string name) : name_(std::move(name)) {}
+
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  // What error messages call this source.
+  const std::string& name() const { return name_; }
+
+  virtual std::uint64_t size() const = 0;
+
+  // Fills all of `out`, or throws. The library asks only for ranges inside `size()`.
+  virtual void read_at(std::uint64_t offset, std::span<std::byte> out) const = 0;
+
+  // True where seeking is costly. The engine then reads on one thread, in order.
+  virtual bool is_sequential() const { return false; }
+
+  // True if `read_direct` would serve this range faster than `read_at`.
+  virtual bool is_cold(std::uint64_t /*offset*/, std::uint64_t /*size_bytes*/) const {
+    return false;
+  }
+
+  // Reads past the page cache. The arguments are aligned to kDirectAlignment, and only the part of
+  // `out` that lies inside `size()` is filled. False means refused: use `read_at`.
+  virtual bool read_direct(std::uint64_t /*offset*/, std::span<std::byte> /*out*/) const {
+    return false;
+  }
+
+  // Throws if the bytes are known to have changed since the source was opened.
+  virtual void check_unchanged() const {}
+
+  // A lazy, private, writable mapping of all the bytes, which outlives the source; or null.
+  virtual std::shared_ptr<std::byte> map() const { return nullptr; }
+
+ private:
+  std::string name_;
+};
+
+// Opens a file. A pipe is first copied to a temporary file.
+std::shared_ptr<Source> open_file(const std::filesystem::path& path);
+
+// The bytes of an open regular file from `start` on. The descriptor is duplicated, and its position
+// is left alone.
+std::shared_ptr<Source> open_descriptor(int descriptor, std::uint64_t start, std::string name);
+
+// Borrows `bytes`, which must outlive the source and every checkpoint opened from it.
+std::shared_ptr<Source> open_memory(std::span<const std::byte> bytes,
+                                    std::string name = "<memory>");
+
+}  // namespace tensorlift

@@ -1,0 +1,52 @@
+#include "base/fail.h"
+
+#include <algorithm>
+#include <array>
+#include <system_error>
+
+namespace tensorlift {
+
+std::string_view to_string(ErrorKind kind) {
+  static constexpr std::array<std::string_view, 10> kNames = {
+      "io",          "corrupt", "unsupported",   "refused",          "limit",
+      "unavailable", "device",  "out_of_memory", "invalid_argument", "cancelled"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+Error Error::about(std::string_view subject) const {
+  if (names_file_) return *this;
+  return {kind_, fmt::format("{}: {}", subject, what()), system_code_};
+}
+
+Error Error::in_file(std::string_view file) const {
+  Error named = about(printable(file));
+  named.names_file_ = true;
+  return named;
+}
+
+void fail_system(int code, std::string_view action) {
+  throw Error(ErrorKind::io, fmt::format("{}: {}", action, std::generic_category().message(code)),
+              code);
+}
+
+std::string printable(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::size_t kShownBytes = 200;
+  return fmt::format("{:?}{}", text.substr(0, kShownBytes), text.size() > kShownBytes ? "..." : "");
+}
+
+std::string quote_list(const std::vector<std::string>& texts) {
+  constexpr std::size_t kShown = 16;
+  std::string list;
+  for (std::size_t i = 0; i < std::min(texts.size(), kShown); ++i) {
+    list += (i == 0 ? "" : ", ") + quote(texts[i]);
+  }
+  if (texts.size() > kShown) list += fmt::format(" and {} more", texts.size() - kShown);
+  return list;
+}
+
+}  // namespace tensorlift

@@ -1,0 +1,55 @@
+// What the library needs of the operating system, files apart. One source file serves each system.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace tensorlift {
+
+// The CPUs that the calling thread may run on.
+unsigned usable_cpus();
+
+std::uint64_t physical_memory_bytes();
+
+// The most memory that this process has had resident.
+std::uint64_t peak_resident_bytes();
+
+bool stderr_is_terminal();
+
+// Asks for huge pages under `bytes` if they are large enough to gain. The contents are kept.
+void prefer_huge_pages(std::span<std::byte> bytes);
+
+// Page-aligned memory that goes back to the system, not to a heap, when it is destroyed.
+class Pages {
+ public:
+  explicit Pages(std::size_t size_bytes);
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+  ~Pages();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+// A shared library, never unloaded: drivers keep threads of their own.
+class SharedLibrary {
+ public:
+  // Throws `unavailable`, with the loader's reason.
+  explicit SharedLibrary(std::string name);
+
+  // Throws `unavailable` if the library lacks it.
+  void* symbol(const char* name) const;
+
+ private:
+  std::string name_;
+  void* handle_;
+};
+
+// The file name of NVIDIA's driver library.
+const char* cuda_driver_name();
+
+}  // namespace tensorlift

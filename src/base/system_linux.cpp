@@ -1,0 +1,72 @@
+#include <dlfcn.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#include "base/bytes.h"
+#include "base/system.h"
+
+namespace tensorlift {
+
+unsigned usable_cpus() {
+  cpu_set_t set;
+  if (sched_getaffinity(0, sizeof set, &set) == 0) return static_cast<unsigned>(CPU_COUNT(&set));
+  return std::max(1U, std::thread::hardware_concurrency());  // More CPUs than a cpu_set_t holds.
+}
+
+std::uint64_t physical_memory_bytes() {
+  return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
+
+std::uint64_t peak_resident_bytes() {
+  // Not getrusage: its peak includes the memory of the parent that forked this process.
+  std::ifstream status("/proc/self/status");
+  std::uint64_t kib = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kib;
+  }
+  return kib << 10;
+}
+
+bool stderr_is_terminal() { return isatty(STDERR_FILENO) != 0; }
+
+void prefer_huge_pages(std::span<std::byte> bytes) {
+  constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+  if (bytes.size() < kHugePageBytes) return;
+  // Rounding outwards lets neighbouring allocations merge into one region and share the huge page
+  // between them. The call fails, harmlessly, on kernels without huge pages.
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % page;
+  madvise(bytes.data() - lead, round_up(lead + bytes.size(), page), MADV_HUGEPAGE);
+}
+
+Pages::Pages(std::size_t size_bytes) {
+  void* data = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) {
+    fail(ErrorKind::out_of_memory, "the host is out of memory: cannot allocate {} bytes",
+         size_bytes);
+  }
+  bytes_ = {static_cast<std::byte*>(data), size_bytes};
+}
+
+Pages::~Pages() { munmap(bytes_.data(), bytes_.size()); }
+
+SharedLibrary::SharedLibrary(std::string name)
+    : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message per thread.
+  if (handle_ == nullptr) fail(ErrorKind::unavailable, "{}", dlerror());
+}
+
+void* SharedLibrary::symbol(const char* name) const {
+  void* found = dlsym(handle_, name);
+  if (found == nullptr) fail(ErrorKind::unavailable, "{} is too old: it lacks {}", name_, name);
+  return found;
+}
+
+const char* cuda_driver_name() { return "libcuda.so.1"; }
+
+}  // namespace tensorlift

@@ -1,0 +1,159 @@
+// What a pickle describes, as plain data: values, the calls that would make them, and later edits.
+//
+// Nodes are stored in the order in which an unpickler would act, and operands come before the node
+// that uses them. Cycles arise only through edits. So one pass over the nodes rebuilds the objects,
+// with no recursion.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace tensorlift::pickle {
+
+using NodeId = std::uint32_t;
+
+enum class Kind : std::uint8_t {
+  // Values in the node itself.
+  none,
+  boolean,
+  integer,
+  real,
+  extension,  // A code in Python's copyreg registry.
+  // Values that are text.
+  string,           // UTF-8.
+  escaped_string,   // Protocol 0's raw-unicode-escape.
+  python2_string,   // Bytes in an encoding that the caller chooses.
+  bytes,
+  byte_array,
+  binary_integer,   // Little-endian two's complement, over 8 bytes.
+  decimal_integer,  // Digits, beyond int64_t.
+  // Containers that start empty, and are filled by edits.
+  list,
+  dict,
+  set,
+  // Values with operands.
+  tuple,
+  frozen_set,
+  global,      // module, name
+  call,        // function, arguments
+  new_object,  // class, arguments[, keyword arguments]
+  instance,    // class, arguments: Python 2's old-style classes
+  persistent,  // id
+  external,    // No operands: a value that the file format, not a pickle, describes.
+  // Edits. The first operand is the target.
+  append,     // items...
+  add,        // items...
+  set_items,  // key, value...
+  set_state,  // state
+};
+
+constexpr bool has_text(Kind kind) { return kind >= Kind::string && kind <= Kind::decimal_integer; }
+
+constexpr bool has_operands(Kind kind) { return kind >= Kind::tuple; }
+
+constexpr bool is_edit(Kind kind) { return kind >= Kind::append; }
+
+// An element of a container. `slot` identifies its place there, or is kNone if it cannot be
+// dropped.
+struct Item {
+  NodeId key;  // kNone in a sequence.
+  NodeId value;
+  std::uint32_t slot;
+};
+
+struct GlobalName {
+  std::string_view module;
+  std::string_view name;
+
+  friend auto operator<=>(const GlobalName&, const GlobalName&) = default;
+};
+
+// Views that it returns last until the next addition.
+class Graph {
+ public:
+  NodeId add_value(Kind kind, std::int64_t value = 0);
+  NodeId add_text(Kind kind, std::string_view text);
+  NodeId add_node(Kind kind, std::span<const NodeId> operands);
+  NodeId add_edit(Kind kind, NodeId target, std::span<const NodeId> operands);
+
+  // Records a value that the pickle made and threw away: making it may still have effects.
+  void discard(NodeId node) { discarded_.push_back(node); }
+
+  const std::vector<NodeId>& discarded() const { return discarded_; }
+
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+
+  Kind kind(NodeId node) const { return nodes_[node].kind; }
+
+  // The bits of a `real`; the value of a `boolean`, `integer` or `extension`.
+  std::int64_t value(NodeId node) const { return nodes_[node].value; }
+
+  std::string_view text(NodeId node) const {
+    return {text_.data() + nodes_[node].value, nodes_[node].count};
+  }
+
+  std::span<const NodeId> operands(NodeId node) const {
+    if (!has_operands(kind(node))) return {};
+    return {operands_.data() + nodes_[node].value, nodes_[node].count};
+  }
+
+  // The slot of the first operand. The others follow it.
+  std::uint32_t first_slot(NodeId node) const {
+    return static_cast<std::uint32_t>(nodes_[node].value);
+  }
+
+  // For a value, its first edit; for an edit, the next one of the same target; kNone at the end.
+  NodeId next_edit(NodeId node) const { return nodes_[node].next_edit; }
+
+  std::optional<std::int64_t> as_integer(NodeId node) const;
+  std::optional<std::string_view> as_string(NodeId node) const;
+  std::optional<GlobalName> as_global(NodeId node) const;
+
+  // The function of a `call` or the class of a `new_object`, if it is a global.
+  std::optional<GlobalName> callee(NodeId node) const;
+
+  // The operands of a tuple. Empty for any other node.
+  std::span<const NodeId> tuple_items(NodeId node) const {
+    return kind(node) == Kind::tuple ? operands(node) : std::span<const NodeId>();
+  }
+
+  // The positional arguments of a `call`, `new_object` or `instance`.
+  std::span<const NodeId> arguments(NodeId node) const { return tuple_items(operands(node)[1]); }
+
+  // The elements of a tuple, list, set or mapping, whatever its class.
+  std::vector<Item> items(NodeId node) const;
+
+  // What the last `set_state` gave this node, or kNone.
+  NodeId state(NodeId node) const;
+
+  // Every global, once, sorted.
+  std::vector<GlobalName> globals() const;
+
+ private:
+  struct Node {
+    Kind kind;
+    std::uint32_t count;  // Of operands, or of bytes of text.
+    std::int64_t value;   // Or where the operands or the text begin.
+    NodeId next_edit = kNone;
+    NodeId last_edit = kNone;
+  };
+
+  NodeId push(Kind kind, std::size_t count, std::int64_t value);
+  void collect_items(NodeId node, std::vector<Item>& items) const;
+
+  std::vector<Node> nodes_;
+  std::vector<NodeId> operands_;
+  std::string text_;
+  std::vector<NodeId> discarded_;
+};
+
+// Throws `limit` if `count` values are too many.
+void check_value_count(std::size_t count);
+
+}  // namespace tensorlift::pickle
