@@ -1,0 +1,81 @@
+"""What the benchmark asks of Linux: the page cache, resident memory, and the hardware's names."""
+
+import ctypes
+import mmap
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import torch
+
+MIB = 1 << 20
+CORES = len(os.sched_getaffinity(0))
+
+
+def evict(path: str) -> None:
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())  # Dirty pages cannot be dropped.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cached_fraction(path: str) -> float:
+    """The share of the file's pages that are in the page cache."""
+    mapped = np.memmap(path, mode="r")
+    pages = np.empty(-(-mapped.size // mmap.PAGESIZE), np.uint8)
+    mincore = ctypes.CDLL(None, use_errno=True).mincore
+    mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
+    if mincore(mapped.ctypes.data, mapped.size, pages.ctypes.data) != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+    return float((pages & 1).mean())
+
+
+def set_cache(path: str, cache: str) -> None:
+    """Makes the file "warm" or "cold". A load cannot do the warming: direct I/O caches nothing."""
+    if cache == "cold":
+        evict(path)
+    elif cached_fraction(path) < 1:
+        buffer = bytearray(8 * MIB)
+        with open(path, "rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def _field(path: str, name: str) -> str:
+    """The value on a "name: value" line of a file in /proc, or "" if it has no such line."""
+    pairs = (line.partition(":") for line in Path(path).read_text().splitlines())
+    return next((value.strip() for key, _, value in pairs if key.strip() == name), "")
+
+
+def _size_bytes(path: str, name: str) -> int:
+    return int(_field(path, name).removesuffix("kB")) * 1024
+
+
+def peak_rss_bytes() -> int:
+    return _size_bytes("/proc/self/status", "VmHWM")
+
+
+def reset_peak_rss() -> None:
+    """Lowers the peak to the present size, so that what the imports freed hides nothing."""
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def describe(folder: Path, devices: list[str]) -> dict[str, str]:
+    processor = _field("/proc/cpuinfo", "model name") or platform.machine()
+    huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    mount = subprocess.check_output(["df", "--output=fstype,source", folder], text=True)
+    facts = {
+        "CPU": f"{processor}, {CORES} cores",
+        "RAM": f"{_size_bytes('/proc/meminfo', 'MemTotal') / 2**30:.0f} GiB",
+        "Huge pages": huge_pages.read_text().strip() if huge_pages.exists() else "none",
+        "File system": " on ".join(mount.splitlines()[-1].split(maxsplit=1)),
+        "Kernel": f"{platform.system()} {platform.release()}",
+    }
+    for device in devices:
+        if device != "cpu":
+            gpu = torch.cuda.get_device_properties(device)
+            facts[device] = (
+                f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB, CUDA {torch.version.cuda}"
+            )
+    return facts

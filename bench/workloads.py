@@ -1,0 +1,114 @@
+"""The benchmark's checkpoints: their shapes, their files, and the digest that checks a load."""
+
+import hashlib
+import json
+import math
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+
+Shapes = dict[str, tuple[int, ...]]
+State = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One state dict, on disk in both formats."""
+
+    name: str
+    files: dict[str, str]  # By format: "pt" or "safetensors".
+    tensors: int
+    data_bytes: int
+    digest: str
+
+
+def _scaled(count: int, scale: float) -> int:
+    return max(1, round(count * scale))
+
+
+def _large(scale: float) -> Shapes:
+    return {f"layers.{i}.weight": (_scaled(4096, scale), 4096) for i in range(16)}
+
+
+def _tiny(count: int) -> Shapes:
+    return {f"layers.{i}.weight": (32, 32) for i in range(count)}
+
+
+def _llama(scale: float) -> Shapes:
+    """The embedding and the 28 layers of Llama 3.2 3B."""
+    layer = {
+        "self_attn.q_proj": (3072, 3072),
+        "self_attn.k_proj": (1024, 3072),
+        "self_attn.v_proj": (1024, 3072),
+        "self_attn.o_proj": (3072, 3072),
+        "mlp.gate_proj": (8192, 3072),
+        "mlp.up_proj": (8192, 3072),
+        "mlp.down_proj": (3072, 8192),
+        "input_layernorm": (3072,),
+        "post_attention_layernorm": (3072,),
+    }
+    shapes: Shapes = {"embed_tokens": (128256, 3072)}
+    for i in range(28):
+        shapes |= {f"layers.{i}.{name}": shape for name, shape in layer.items()}
+    return {
+        f"model.{name}.weight": (_scaled(rows, scale), *rest)
+        for name, (rows, *rest) in shapes.items()
+    }
+
+
+# `small` and `many` differ only in their count, so that their times per tensor compare.
+WORKLOADS: dict[str, tuple[torch.dtype, Callable[[float], Shapes]]] = {
+    "large": (torch.float32, _large),
+    "small": (torch.float32, lambda scale: _tiny(_scaled(20_000, scale))),
+    "many": (torch.float32, lambda scale: _tiny(_scaled(200_000, scale))),
+    "llama": (torch.bfloat16, _llama),
+}
+
+
+def digest(state: State) -> str:
+    """Covers every name, dtype, shape and byte, and not the order, which differs by format."""
+    total = hashlib.sha256()
+    for name in sorted(state):
+        tensor = state[name]
+        checksum = zlib.crc32(tensor.cpu().view(torch.uint8).numpy())
+        total.update(f"{name} {tensor.dtype} {tuple(tensor.shape)} {checksum}\n".encode())
+    return total.hexdigest()
+
+
+def _random_state(shapes: Shapes, dtype: torch.dtype) -> State:
+    # Raw bits are quick to make, and no file system can compress them.
+    generator = np.random.PCG64(0)
+    state = {}
+    for name, shape in shapes.items():
+        size_bytes = math.prod(shape) * dtype.itemsize
+        bits = generator.random_raw(math.ceil(size_bytes / 8)).view(np.uint8)[:size_bytes]
+        state[name] = torch.from_numpy(bits).view(dtype).view(shape)
+    return state
+
+
+def prepare(name: str, scale: float, folder: Path) -> Workload:
+    """Returns the workload, after writing its files unless an earlier run left them in `folder`."""
+    dtype, make_shapes = WORKLOADS[name]
+    shapes = make_shapes(scale)
+    # Named after the content, so that a changed definition never meets a stale file.
+    stem = f"{name}-{zlib.crc32(json.dumps([str(dtype), shapes]).encode()):08x}"
+    pt, safetensors, expected = (folder / f"{stem}.{e}" for e in ("pt", "safetensors", "digest"))
+    if not all(path.exists() for path in (pt, safetensors, expected)):
+        folder.mkdir(parents=True, exist_ok=True)
+        expected.unlink(missing_ok=True)  # Written last: it marks the other two as complete.
+        state = _random_state(shapes, dtype)
+        torch.save(state, pt)
+        save_file(state, safetensors, metadata={"format": "pt"})
+        expected.write_text(digest(state))
+    return Workload(
+        name=name,
+        files={"pt": str(pt), "safetensors": str(safetensors)},
+        tensors=len(shapes),
+        data_bytes=sum(map(math.prod, shapes.values())) * dtype.itemsize,
+        digest=expected.read_text(),
+    )
