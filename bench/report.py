@@ -23,7 +23,7 @@ _COLUMNS = {
     "us_per_tensor": ("µs per tensor", "{:.1f}"),
     "speedup": ("vs torch.load", "{:.2f}x"),
     "of_ceiling": ("Of ceiling", "{:.1%}"),
-    "extra_rss_mib": ("Extra RSS, MiB", "{:.0f}"),
+    "extra_rss_mib": ("Extra RSS, MiB", "{:.1f}"),
     "extra_device_mib": ("Extra device, MiB", "{:.1f}"),
 }
 
@@ -49,7 +49,7 @@ def _figures(case: Case, name: str, results: dict[str, Result]) -> dict[str, flo
             figures[key] = results[other].seconds / result.seconds
     if name == CEILING:
         return figures
-    figures["extra_rss_mib"] = result.extra_rss_bytes / MIB
+    figures["extra_rss_mib"] = round(result.extra_rss_bytes / MIB * 10) / 10
     if case.workload.name in ("small", "many"):
         figures["us_per_tensor"] = result.seconds / case.workload.tensors * 1e6
     if result.extra_device_bytes is not None:
