@@ -1,0 +1,9 @@
+// Fuzzes the zip format, TorchScript included.
+#include "fuzz/exercise.h"
+
+using namespace tensorlift::test;
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  if (family_of({data, size}) == Family::zip) exercise({data, size});
+  return 0;
+}
