@@ -1,0 +1,104 @@
+// The state behind the substitute driver.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "driver/control.h"
+
+namespace substitute {
+
+// Thrown for a call that breaks the driver's rules.
+struct Misuse {
+  Result result;
+  const char* why;
+};
+
+void require(bool kept, Result result, const char* why);
+
+struct Block {
+  std::size_t gpu;
+  std::size_t size_bytes;
+  std::shared_ptr<std::byte> bytes;  // Queued copies share it.
+};
+
+// Device memory or pinned host memory.
+struct Heap {
+  std::map<Address, Block> blocks;
+  std::array<std::uint64_t, kGpus> gpu_bytes{};
+
+  std::uint64_t used_bytes() const { return gpu_bytes[0] + gpu_bytes[1]; }
+
+  // The block that holds the whole range, or the end of `blocks`.
+  std::map<Address, Block>::const_iterator find(Address address, std::size_t size_bytes) const;
+
+  // Throws Misuse, for the reason `why`, unless one block holds the whole range.
+  std::shared_ptr<std::byte> at(Address address, std::size_t size_bytes, const char* why) const;
+
+  void add(Address address, const Block& block);
+  void release(Address address);
+};
+
+// Memory that is page-aligned and full of rubbish.
+Block make_block(std::size_t gpu, std::size_t size_bytes);
+
+struct Stream;
+
+// The first `position` pieces of work on a stream.
+struct Marker {
+  std::shared_ptr<Stream> stream;
+  std::uint64_t position = 0;
+};
+
+// A wait, a copy, or both in that order.
+struct Work {
+  Marker after{};
+  std::shared_ptr<std::byte> to{};
+  std::shared_ptr<std::byte> from{};
+  std::size_t size_bytes = 0;
+};
+
+struct Stream {
+  std::size_t gpu = 0;
+  bool blocking = false;  // Waits for the default stream.
+  std::uint64_t finished = 0;
+  std::deque<Work> queue{};
+};
+
+Marker end_of(const std::shared_ptr<Stream>& stream);
+
+void run_until(const Marker& marker);
+
+struct Event {
+  std::size_t gpu;
+  Marker marker{};
+};
+
+struct Gpu {
+  int retains = 0;
+  std::shared_ptr<Stream> default_stream;
+};
+
+struct Machine {
+  Machine();
+
+  std::mutex mutex;
+  Settings settings;
+  Report report;
+  std::uint64_t call_count = 0;
+  int pushed_contexts = 0;  // On all threads.
+  bool initialized = false;
+  std::array<Gpu, kGpus> gpus;
+  Heap device;
+  Heap pinned;
+  std::map<Handle, std::shared_ptr<Stream>> streams;
+  std::map<Handle, Event> events;
+  Handle next_handle = 0x1000;
+  Address next_address = Address{1} << 60;  // Faults if the host takes it for a pointer.
+};
+
+Machine& machine();
+
+}  // namespace substitute
