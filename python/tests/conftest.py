@@ -1,6 +1,21 @@
-"""Shared set-up. Its presence also puts this folder on sys.path for the tests in subfolders."""
+"""Shared fixtures. This file also puts its folder on sys.path for the tests in subfolders."""
 
 import pytest
+import torch
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_configure(config):
+    """Silences torch's notices about its own features, which the tests must cover all the same."""
+    for notice in (
+        "is deprecated",
+        "are deprecated",
+        "beta state",
+        "prototype stage",
+        "ComplexHalf",
+    ):
+        config.addinivalue_line("filterwarnings", f"ignore:.*{notice}")
 
 
 @pytest.fixture(autouse=True)
@@ -8,3 +23,25 @@ def _no_forced_mode(monkeypatch):
     """Keeps the developer's environment from choosing the mode of a load."""
     monkeypatch.delenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", raising=False)
     monkeypatch.delenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", raising=False)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes bytes to a file of the test's own and returns its path."""
+
+    def write_file(data, name="model.pt"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        return path
+
+    return write_file
+
+
+@pytest.fixture
+def allow():
+    """Passes its arguments to add_safe_globals, for the length of the test."""
+    before = list(torch.serialization.get_safe_globals())
+    yield lambda *entries: torch.serialization.add_safe_globals(list(entries))
+    torch.serialization.clear_safe_globals()
+    torch.serialization.add_safe_globals(before)
