@@ -65,7 +65,7 @@ class Checkpoint {
  public:
   // Opens a file, a shard index or a folder that holds one, and reads no tensor data.
   static Checkpoint open(const std::filesystem::path& path, const OpenOptions& options = {});
-  static Checkpoint open(std::shared_ptr<Source> source, const OpenOptions& options = {});
+  static Checkpoint open(const std::shared_ptr<Source>& source, const OpenOptions& options = {});
 
   Format format() const;
   std::vector<TensorInfo> tensors() const;

@@ -56,13 +56,21 @@ std::optional<DType> find(std::string_view DTypeTraits::* column, std::string_vi
 
 }  // namespace
 
-std::span<const DTypeTraits> all_dtypes() { return kTraits; }
+std::span<const DTypeTraits> all_dtypes() {
+  return kTraits;
+}
 
-std::string_view to_string(DType dtype) { return traits(dtype).name; }
+std::string_view to_string(DType dtype) {
+  return traits(dtype).name;
+}
 
-std::size_t element_bytes(DType dtype) { return traits(dtype).size_bytes; }
+std::size_t element_bytes(DType dtype) {
+  return traits(dtype).size_bytes;
+}
 
-std::optional<DType> parse_dtype(std::string_view name) { return find(&DTypeTraits::name, name); }
+std::optional<DType> parse_dtype(std::string_view name) {
+  return find(&DTypeTraits::name, name);
+}
 
 std::optional<DType> dtype_of_storage_class(std::string_view name) {
   if (name == "UntypedStorage" || name == "_UntypedStorage") return DType::uint8;

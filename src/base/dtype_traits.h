@@ -32,9 +32,13 @@ std::optional<DType> dtype_of_safetensors_code(std::string_view code);
 // The bytes that `count` values take. torch's sub-byte quantized types count values, not bytes.
 std::uint64_t packed_bytes(DType dtype, std::uint64_t count);
 
-constexpr bool is_cast_source(DType dtype) { return dtype <= DType::float8_e8m0fnu; }
+constexpr bool is_cast_source(DType dtype) {
+  return dtype <= DType::float8_e8m0fnu;
+}
 
-constexpr bool is_cast_target(DType dtype) { return dtype <= DType::bfloat16; }
+constexpr bool is_cast_target(DType dtype) {
+  return dtype <= DType::bfloat16;
+}
 
 constexpr bool is_quantized(DType dtype) {
   return dtype >= DType::qint32 && dtype <= DType::quint2x4;

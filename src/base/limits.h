@@ -14,6 +14,8 @@ inline constexpr std::uint64_t kPickleBytes = std::uint64_t{2} << 30;
 inline constexpr std::uint64_t kPickleValues = std::uint64_t{1} << 25;
 inline constexpr std::uint64_t kTupleDepth = 1000;
 inline constexpr std::uint64_t kRank = 64;
+inline constexpr std::uint64_t kLocations = 4096;
+inline constexpr std::uint64_t kKeyBytes = 1024;  // Of a storage key or a device tag.
 inline constexpr std::uint64_t kNameBytes = std::uint64_t{256} << 20;
 
 // Records other than storages are inflated into RAM: to this many bytes in all, plus this many

@@ -32,7 +32,9 @@ std::uint64_t peak_resident_bytes() {
   return kib << 10;
 }
 
-bool stderr_is_terminal() { return isatty(STDERR_FILENO) != 0; }
+bool stderr_is_terminal() {
+  return isatty(STDERR_FILENO) != 0;
+}
 
 void prefer_huge_pages(std::span<std::byte> bytes) {
   constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
@@ -45,7 +47,8 @@ void prefer_huge_pages(std::span<std::byte> bytes) {
 }
 
 Pages::Pages(std::size_t size_bytes) {
-  void* data = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* data =
+      mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) {
     fail(ErrorKind::out_of_memory, "the host is out of memory: cannot allocate {} bytes",
          size_bytes);
@@ -53,7 +56,9 @@ Pages::Pages(std::size_t size_bytes) {
   bytes_ = {static_cast<std::byte*>(data), size_bytes};
 }
 
-Pages::~Pages() { munmap(bytes_.data(), bytes_.size()); }
+Pages::~Pages() {
+  munmap(bytes_.data(), bytes_.size());
+}
 
 SharedLibrary::SharedLibrary(std::string name)
     : name_(std::move(name)), handle_(dlopen(name_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
@@ -67,6 +72,8 @@ void* SharedLibrary::symbol(const char* name) const {
   return found;
 }
 
-const char* cuda_driver_name() { return "libcuda.so.1"; }
+const char* cuda_driver_name() {
+  return "libcuda.so.1";
+}
 
 }  // namespace tensorlift

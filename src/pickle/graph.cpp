@@ -19,7 +19,9 @@ NodeId Graph::push(Kind kind, std::size_t count, std::int64_t value) {
   return size() - 1;
 }
 
-NodeId Graph::add_value(Kind kind, std::int64_t value) { return push(kind, 0, value); }
+NodeId Graph::add_value(Kind kind, std::int64_t value) {
+  return push(kind, 0, value);
+}
 
 NodeId Graph::add_text(Kind kind, std::string_view text) {
   const auto begin = static_cast<std::int64_t>(text_.size());

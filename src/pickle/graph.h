@@ -26,9 +26,9 @@ enum class Kind : std::uint8_t {
   real,
   extension,  // A code in Python's copyreg registry.
   // Values that are text.
-  string,           // UTF-8.
-  escaped_string,   // Protocol 0's raw-unicode-escape.
-  python2_string,   // Bytes in an encoding that the caller chooses.
+  string,          // UTF-8.
+  escaped_string,  // Protocol 0's raw-unicode-escape.
+  python2_string,  // Bytes in an encoding that the caller chooses.
   bytes,
   byte_array,
   binary_integer,   // Little-endian two's complement, over 8 bytes.
@@ -53,11 +53,17 @@ enum class Kind : std::uint8_t {
   set_state,  // state
 };
 
-constexpr bool has_text(Kind kind) { return kind >= Kind::string && kind <= Kind::decimal_integer; }
+constexpr bool has_text(Kind kind) {
+  return kind >= Kind::string && kind <= Kind::decimal_integer;
+}
 
-constexpr bool has_operands(Kind kind) { return kind >= Kind::tuple; }
+constexpr bool has_operands(Kind kind) {
+  return kind >= Kind::tuple;
+}
 
-constexpr bool is_edit(Kind kind) { return kind >= Kind::append; }
+constexpr bool is_edit(Kind kind) {
+  return kind >= Kind::append;
+}
 
 // An element of a container. `slot` identifies its place there, or is kNone if it cannot be
 // dropped.

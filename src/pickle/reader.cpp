@@ -181,9 +181,8 @@ class Reader {
     std::string plain(take_until(text, '\\'));
     while (!text.empty()) {
       const std::size_t simple = std::string_view("nrt\\'\"").find(text[0]);
-      const auto code = text[0] == 'x' && text.size() >= 3
-                            ? parse_number<U8>(text.substr(1, 2), 16)
-                            : std::nullopt;
+      const auto code = text[0] == 'x' && text.size() >= 3 ? parse_number<U8>(text.substr(1, 2), 16)
+                                                           : std::nullopt;
       if (!code && simple == std::string_view::npos) malformed("a string has an unknown escape");
       plain += code ? static_cast<char>(*code) : "\n\r\t\\'\""[simple];
       text.remove_prefix(code ? 3 : 1);
@@ -378,6 +377,8 @@ class Reader {
 
 }  // namespace
 
-NodeId read(Cursor& cursor, Graph& graph) { return Reader(cursor, graph).run(); }
+NodeId read(Cursor& cursor, Graph& graph) {
+  return Reader(cursor, graph).run();
+}
 
 }  // namespace tensorlift::pickle

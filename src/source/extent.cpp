@@ -30,7 +30,9 @@ Inflater::Inflater(const Extent& extent) : extent_(extent), stream_(std::make_un
   if (inflateInit2(stream_.get(), -MAX_WBITS) != Z_OK) throw std::bad_alloc();
 }
 
-Inflater::~Inflater() { inflateEnd(stream_.get()); }
+Inflater::~Inflater() {
+  inflateEnd(stream_.get());
+}
 
 void Inflater::read(std::span<std::byte> out) {
   z_stream& stream = *stream_;

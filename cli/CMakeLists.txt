@@ -1,0 +1,4 @@
+add_executable(tensorlift_cli commands.cpp main.cpp output.cpp)
+target_link_libraries(tensorlift_cli PRIVATE tensorlift tensorlift_internal CLI11::CLI11)
+set_target_properties(tensorlift_cli PROPERTIES OUTPUT_NAME tensorlift
+                                                RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

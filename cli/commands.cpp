@@ -1,0 +1,176 @@
+#include "commands.h"
+
+#include <fmt/ranges.h>
+
+#include <chrono>
+#include <set>
+
+#include "base/fail.h"
+#include "base/system.h"
+#include "output.h"
+#include "tensorlift/tensorlift.h"
+
+namespace tensorlift::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+std::string printable_list(const std::vector<std::string>& texts) {
+  return printable(fmt::format("{}", fmt::join(texts, ", ")));
+}
+
+LoadOptions load_options(const Arguments& arguments) {
+  LoadOptions options;
+  std::vector<std::string> rules = arguments.map;
+  if (!arguments.device.empty()) rules.push_back(arguments.device);
+  if (!rules.empty()) options.map_location = fmt::format("{}", fmt::join(rules, ","));
+  if (!arguments.dtype.empty()) options.dtype = parse_dtype(arguments.dtype);
+  if (!arguments.keys.empty()) options.keys = arguments.keys;
+  if (!arguments.host_budget.empty()) {
+    options.transfer.host_budget = parse_size(arguments.host_budget);
+  }
+  options.transfer.verify = !arguments.no_verify;
+  return options;
+}
+
+}  // namespace
+
+void inspect(const Arguments& arguments) {
+  const auto checkpoint = Checkpoint::open(arguments.file);
+  const std::vector<TensorInfo> tensors = checkpoint.tensors();
+  if (arguments.json) {
+    Json listed = Json::array();
+    for (const TensorInfo& tensor : tensors) {
+      listed.push_back({{"name", tensor.name},
+                        {"dtype", to_string(tensor.dtype)},
+                        {"shape", tensor.shape},
+                        {"device", tensor.saved_device},
+                        {"size_bytes", tensor.size_bytes},
+                        {"storage", tensor.storage ? Json(*tensor.storage) : Json()}});
+    }
+    // An ordered object searches its keys at each insertion; these are unique already.
+    const auto& metadata = checkpoint.metadata();
+    return print_json({{"file", arguments.file},
+                       {"format", to_string(checkpoint.format())},
+                       {"data_bytes", checkpoint.data_bytes()},
+                       {"saved_devices", checkpoint.saved_devices()},
+                       {"globals", checkpoint.globals()},
+                       {"metadata", Json::object_t(metadata.begin(), metadata.end())},
+                       {"tensors", std::move(listed)}});
+  }
+  std::vector<std::vector<std::string>> rows = {{"NAME", "DTYPE", "SHAPE", "DEVICE", "SIZE"}};
+  for (const TensorInfo& tensor : tensors) {
+    rows.push_back({printable(tensor.name), std::string(to_string(tensor.dtype)),
+                    fmt::format("{}", tensor.shape), printable(tensor.saved_device),
+                    human_bytes(tensor.size_bytes)});
+  }
+  print_table(rows);
+  fmt::print("\n{}: {} format, {} tensors, {}\n", printable(arguments.file),
+             to_string(checkpoint.format()), tensors.size(), human_bytes(checkpoint.data_bytes()));
+  if (const auto globals = checkpoint.globals(); !globals.empty()) {
+    fmt::print("globals: {}\n", printable_list(globals));
+  }
+  for (const auto& [key, value] : checkpoint.metadata()) {
+    fmt::print("metadata: {} = {}\n", quote(key), quote(value));
+  }
+}
+
+void load(const Arguments& arguments) {
+  LoadOptions options = load_options(arguments);
+  // Starting a driver can take longer than the load, and says nothing of its rate.
+  double opening_seconds = 0;
+  options.open_device = [&](std::string_view name) {
+    const auto start = Clock::now();
+    auto device = open_device(name);
+    opening_seconds += seconds_since(start);
+    return device;
+  };
+  const auto start = Clock::now();
+  const auto checkpoint = Checkpoint::open(arguments.file, {.verify = options.transfer.verify});
+  if (options.map_location.misses_all(checkpoint.saved_devices())) {
+    fmt::print(stderr, "tensorlift: warning: no --map rule matches; the file was saved from {}\n",
+               quote_list(checkpoint.saved_devices()));
+  }
+  const Weights weights = [&] {
+    ProgressBar bar;
+    options.transfer.progress = bar.callback();
+    return checkpoint.load(options);
+  }();
+  const double seconds = seconds_since(start) - opening_seconds;
+
+  std::set<std::string> devices;
+  for (const Tensor& tensor : weights.tensors) {
+    devices.insert(tensor.device ? tensor.device->caps().name : "meta");
+  }
+  const TransferStats& stats = weights.stats;
+  const double rate = static_cast<double>(stats.read_bytes) / seconds;
+  if (arguments.json) {
+    return print_json({{"file", arguments.file},
+                       {"devices", devices},
+                       {"tensors", weights.tensors.size()},
+                       {"bytes", stats.read_bytes},
+                       {"verified_bytes", stats.verified_bytes},
+                       {"direct_bytes", stats.direct_bytes},
+                       {"seconds", seconds},
+                       {"bytes_per_second", rate},
+                       {"peak_host_bytes", peak_resident_bytes()},
+                       {"threads", stats.threads}});
+  }
+  print_table(
+      {{"device", printable_list({devices.begin(), devices.end()})},
+       {"tensors", fmt::format("{} ({}, {} of it checksummed)", weights.tensors.size(),
+                               human_bytes(stats.read_bytes), human_bytes(stats.verified_bytes))},
+       {"time", fmt::format("{:.3f} s", seconds)},
+       {"rate", fmt::format("{:.2f} GB/s", rate / 1e9)},
+       {"peak host RAM", human_bytes(peak_resident_bytes())}});
+}
+
+void verify(const Arguments& arguments) {
+  const auto start = Clock::now();
+  const TransferStats stats = [&] {
+    ProgressBar bar;
+    return Checkpoint::open(arguments.file).verify({.progress = bar.callback()});
+  }();
+  if (arguments.json) {
+    return print_json({{"file", arguments.file},
+                       {"bytes", stats.read_bytes},
+                       {"verified_bytes", stats.verified_bytes},
+                       {"seconds", seconds_since(start)}});
+  }
+  const std::uint64_t unchecked = stats.read_bytes - stats.verified_bytes;
+  fmt::print("{}: OK: the structure is sound, and {} passed checksums{}\n",
+             printable(arguments.file), human_bytes(stats.verified_bytes),
+             unchecked == 0
+                 ? ""
+                 : fmt::format("; {} is readable but has no checksum", human_bytes(unchecked)));
+}
+
+void devices(const Arguments& arguments) {
+  Json backends = Json::array();
+  std::vector<std::vector<std::string>> rows = {{"DEVICE", "MEMORY", "DESCRIPTION"}};
+  for (const BackendInfo& backend : list_backends()) {
+    Json listed = Json::array();
+    for (const DeviceInfo& device : backend.devices) {
+      listed.push_back({{"name", device.name},
+                        {"description", device.description},
+                        {"memory_bytes", device.memory_bytes}});
+      rows.push_back(
+          {device.name, human_bytes(device.memory_bytes), printable(device.description)});
+    }
+    const bool available = !backend.devices.empty();
+    if (!available)
+      rows.push_back({backend.name, "-", "unavailable: " + backend.unavailable_reason});
+    backends.push_back(
+        {{"name", backend.name},
+         {"devices", std::move(listed)},
+         {"unavailable_reason", available ? Json() : Json(backend.unavailable_reason)}});
+  }
+  if (arguments.json) return print_json({{"backends", std::move(backends)}});
+  print_table(rows);
+}
+
+}  // namespace tensorlift::cli

@@ -1,0 +1,25 @@
+// The subcommands. Each prints its report to stdout, or throws.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tensorlift::cli {
+
+struct Arguments {
+  std::string file;
+  bool json = false;
+  std::string device;
+  std::vector<std::string> map;
+  std::string dtype;
+  std::vector<std::string> keys;
+  std::string host_budget;
+  bool no_verify = false;
+};
+
+void inspect(const Arguments& arguments);
+void load(const Arguments& arguments);
+void verify(const Arguments& arguments);
+void devices(const Arguments& arguments);
+
+}  // namespace tensorlift::cli

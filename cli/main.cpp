@@ -1,0 +1,66 @@
+// The command line: its grammar, and the one place where errors become an exit status.
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstdio>
+
+#include "base/fail.h"
+#include "commands.h"
+#include "tensorlift/tensorlift.h"
+
+namespace tensorlift::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kUsageError = 2;
+
+int run(int argc, char** argv) {
+  CLI::App app("Puts PyTorch checkpoints straight onto a device.", "tensorlift");
+  app.set_version_flag("--version", std::string(version()));
+  app.require_subcommand(1);
+  Arguments arguments;
+  const auto add = [&](const char* name, const char* help, void (*command)(const Arguments&)) {
+    CLI::App* sub = app.add_subcommand(name, help);
+    sub->add_flag("--json", arguments.json, "Print the report as JSON");
+    sub->callback([&arguments, command] { command(arguments); });
+    return sub;
+  };
+  const auto with_file = [&](CLI::App* sub) {
+    sub->add_option("FILE", arguments.file, "A checkpoint, a shard index or a folder")->required();
+    return sub;
+  };
+
+  with_file(add("inspect", "List the tensors and globals, reading no tensor data", inspect));
+  CLI::App* loading = with_file(add("load", "Load onto a device, and report how it went", load));
+  loading->add_option("--device", arguments.device,
+                      "cpu, cuda[:N] or meta; by default, where each tensor was saved from");
+  loading->add_option("--map", arguments.map, "FROM=TO, such as cuda:1=cpu; wins over --device")
+      ->allow_extra_args(false);
+  loading->add_option("--dtype", arguments.dtype, "Cast floating tensors")
+      ->check(CLI::IsMember({"float64", "float32", "float16", "bfloat16"}));
+  loading->add_option("--key", arguments.keys, "Load only this name, and what lies below it")
+      ->allow_extra_args(false);
+  loading->add_option("--host-budget", arguments.host_budget, "RAM for staging (default 64MiB)");
+  loading->add_flag("--no-verify", arguments.no_verify, "Skip the checksums");
+  with_file(add("verify", "Read every tensor and check its checksum", verify));
+  add("devices", "List the devices, and say why a back end is unavailable", devices);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+  if (std::fflush(stdout) != 0) fail_system(errno, "cannot write the report");
+  return 0;
+}
+
+}  // namespace
+}  // namespace tensorlift::cli
+
+int main(int argc, char** argv) {
+  try {
+    return tensorlift::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tensorlift: %s\n", error.what());
+    return tensorlift::cli::kFailure;
+  }
+}

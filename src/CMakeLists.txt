@@ -1,0 +1,61 @@
+add_library(tensorlift STATIC
+  api/checkpoint.cpp
+  api/load.cpp
+  base/crc32.cpp
+  base/dtype.cpp
+  base/fail.cpp
+  base/size.cpp
+  devices/cpu.cpp
+  devices/cuda.cpp
+  devices/cuda_driver.cpp
+  devices/device_name.cpp
+  devices/read_back.cpp
+  devices/registry.cpp
+  formats/diagnosis.cpp
+  formats/index.cpp
+  formats/json.cpp
+  formats/legacy.cpp
+  formats/link.cpp
+  formats/manifest.cpp
+  formats/open.cpp
+  formats/rebuild.cpp
+  formats/safetensors.cpp
+  formats/sharded.cpp
+  formats/tar.cpp
+  formats/zip.cpp
+  formats/zip_archive.cpp
+  pickle/cost_meter.cpp
+  pickle/graph.cpp
+  pickle/reader.cpp
+  placement/destinations.cpp
+  placement/layout.cpp
+  placement/map_location.cpp
+  placement/selection.cpp
+  plan/plan.cpp
+  source/cursor.cpp
+  source/extent.cpp
+  source/memory_source.cpp
+  transfer/convert.cpp
+  transfer/crew.cpp
+  transfer/ring.cpp
+  transfer/transfer.cpp
+  transfer/worker.cpp
+)
+add_library(tensorlift::tensorlift ALIAS tensorlift)
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_sources(tensorlift PRIVATE
+    base/system_linux.cpp
+    source/file_source_linux.cpp
+    source/mapping_linux.cpp
+    source/page_cache_linux.cpp
+  )
+else()
+  message(FATAL_ERROR "tensorlift builds on Linux only")
+endif()
+
+target_compile_features(tensorlift PUBLIC cxx_std_20)
+target_compile_definitions(tensorlift PRIVATE TENSORLIFT_VERSION="${PROJECT_VERSION}")
+target_include_directories(tensorlift PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(tensorlift PRIVATE $<BUILD_INTERFACE:tensorlift_internal>
+                      Libdeflate::Libdeflate ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,29 @@
+// The built-in back ends. Each `list` and `open` throws `unavailable`, with the reason.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/system.h"
+#include "tensorlift/device.h"
+
+namespace tensorlift {
+
+std::vector<DeviceInfo> list_cpu();
+std::shared_ptr<Device> open_cpu(int index);
+
+std::vector<DeviceInfo> list_cuda();
+std::shared_ptr<Device> open_cuda(int index);
+
+// For back ends that copy from ordinary memory, and are done when `submit` returns.
+class PageableStaging final : public Staging {
+ public:
+  explicit PageableStaging(std::size_t size_bytes) : pages_(size_bytes) {}
+
+  std::span<std::byte> bytes() override { return pages_.bytes(); }
+
+ private:
+  Pages pages_;
+};
+
+}  // namespace tensorlift

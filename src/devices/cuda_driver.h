@@ -1,0 +1,62 @@
+// NVIDIA's driver, loaded at run time. The declarations follow cuda.h, which the build does
+// without.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace tensorlift::cuda {
+
+using Result = int;
+using Ordinal = int;
+using Address = std::uint64_t;
+using Context = struct OpaqueContext*;
+using Stream = struct OpaqueStream*;
+using Event = struct OpaqueEvent*;
+
+inline constexpr Result kSuccess = 0;
+inline constexpr Result kOutOfMemory = 2;
+inline constexpr unsigned kStreamNonBlocking = 1;
+inline constexpr unsigned kEventDisableTiming = 2;
+
+// Our name, the exported symbol, the parameters.
+#define TENSORLIFT_CUDA_FUNCTIONS(X)                                                 \
+  X(init, cuInit, unsigned)                                                          \
+  X(error_name, cuGetErrorName, Result, const char**)                                \
+  X(device_count, cuDeviceGetCount, int*)                                            \
+  X(device_get, cuDeviceGet, Ordinal*, int)                                          \
+  X(device_name, cuDeviceGetName, char*, int, Ordinal)                               \
+  X(device_memory, cuDeviceTotalMem_v2, std::size_t*, Ordinal)                       \
+  X(context_retain, cuDevicePrimaryCtxRetain, Context*, Ordinal)                     \
+  X(context_release, cuDevicePrimaryCtxRelease_v2, Ordinal)                          \
+  X(context_push, cuCtxPushCurrent_v2, Context)                                      \
+  X(context_pop, cuCtxPopCurrent_v2, Context*)                                       \
+  X(allocate, cuMemAlloc_v2, Address*, std::size_t)                                  \
+  X(release, cuMemFree_v2, Address)                                                  \
+  X(allocate_pinned, cuMemHostAlloc, void**, std::size_t, unsigned)                  \
+  X(release_pinned, cuMemFreeHost, void*)                                            \
+  X(stream_create, cuStreamCreate, Stream*, unsigned)                                \
+  X(stream_destroy, cuStreamDestroy_v2, Stream)                                      \
+  X(stream_wait_event, cuStreamWaitEvent, Stream, Event, unsigned)                   \
+  X(stream_synchronize, cuStreamSynchronize, Stream)                                 \
+  X(event_create, cuEventCreate, Event*, unsigned)                                   \
+  X(event_record, cuEventRecord, Event, Stream)                                      \
+  X(event_destroy, cuEventDestroy_v2, Event)                                         \
+  X(copy_to_device, cuMemcpyHtoDAsync_v2, Address, const void*, std::size_t, Stream) \
+  X(copy_to_host, cuMemcpyDtoHAsync_v2, void*, Address, std::size_t, Stream)
+
+struct Driver {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is a declarator.
+#define TENSORLIFT_DECLARE(name, symbol, ...) Result (*name)(__VA_ARGS__) = nullptr;
+  TENSORLIFT_CUDA_FUNCTIONS(TENSORLIFT_DECLARE)
+#undef TENSORLIFT_DECLARE
+
+  // Such as "CUDA_ERROR_NO_DEVICE".
+  std::string_view describe(Result result) const;
+};
+
+// Loads and starts the driver once. If that failed, every call throws `unavailable`.
+const Driver& driver();
+
+}  // namespace tensorlift::cuda

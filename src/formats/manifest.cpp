@@ -1,0 +1,137 @@
+#include "formats/manifest.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/dtype_traits.h"
+#include "base/limits.h"
+#include "formats/index.h"
+
+namespace tensorlift {
+namespace {
+
+template <class Row>
+std::uint32_t find_by_node(const std::vector<Row>& rows, NodeId node) {
+  const auto found = std::ranges::lower_bound(rows, node, {}, &Row::node);
+  if (found == rows.end() || found->node != node) return kNone;
+  return static_cast<std::uint32_t>(found - rows.begin());
+}
+
+void measure(Dense& dense, std::span<const std::int64_t> shape,
+             std::span<const std::int64_t> strides) {
+  const auto negative = [](std::int64_t value) { return value < 0; };
+  if (shape.size() != strides.size() || std::ranges::any_of(shape, negative) ||
+      std::ranges::any_of(strides, negative)) {
+    corrupt("a tensor has the impossible shape {} with strides {}", shape, strides);
+  }
+  dense.count = 1;
+  for (const std::int64_t size : shape) {
+    dense.count = checked_multiply(dense.count, static_cast<std::uint64_t>(size));
+  }
+  // Its size must still fit after a cast to the widest type.
+  checked_multiply(dense.count, element_bytes(DType::complex128));
+  if (dense.count == 0) return;
+  dense.reach = 1;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const auto steps = static_cast<std::uint64_t>(shape[i] - 1);
+    dense.reach =
+        checked_add(dense.reach, checked_multiply(steps, static_cast<std::uint64_t>(strides[i])));
+  }
+}
+
+}  // namespace
+
+std::string_view to_string(Format format) {
+  static constexpr std::array<std::string_view, 6> kNames = {
+      "zip", "legacy", "tar", "torchscript", "safetensors", "sharded"};
+  return kNames.at(static_cast<std::size_t>(format));
+}
+
+void check_rank(std::uint64_t rank) {
+  if (rank > limits::kRank) {
+    fail(ErrorKind::limit, "a tensor is over the limit of {} dimensions", limits::kRank);
+  }
+}
+
+std::uint32_t Manifest::add_location(std::string_view tag) {
+  if (const auto known = location_ids_.find(tag); known != location_ids_.end()) {
+    return known->second;
+  }
+  if (locations.size() >= limits::kLocations) {
+    fail(ErrorKind::limit, "the file is over the limit of {} devices", limits::kLocations);
+  }
+  locations.emplace_back(tag);
+  return location_ids_[locations.back()] = static_cast<std::uint32_t>(locations.size() - 1);
+}
+
+std::uint32_t Manifest::add_storage(std::string key, std::string_view location,
+                                    const Extent& extent) {
+  if (storages.size() >= limits::kRecords) {
+    fail(ErrorKind::limit, "the file is over the limit of {} storages", limits::kRecords);
+  }
+  storages.push_back({std::move(key), add_location(location), extent});
+  return static_cast<std::uint32_t>(storages.size() - 1);
+}
+
+std::uint32_t Manifest::add_reference(const Reference& reference) {
+  const Storage& storage = storages[reference.storage];
+  const std::uint64_t end = checked_add(reference.offset_bytes, reference.size_bytes);
+  if (end > storage.extent.size_bytes) {
+    corrupt("a slice of storage {} ends at byte {}, but the storage has {} bytes",
+            quote(storage.key), end, storage.extent.size_bytes);
+  }
+  references.push_back(reference);
+  return static_cast<std::uint32_t>(references.size() - 1);
+}
+
+void Manifest::add_dense(Dense dense, std::span<const std::int64_t> shape,
+                         std::span<const std::int64_t> strides) {
+  check_rank(std::max(shape.size(), strides.size()));
+  pickle::check_value_count(dimensions_.size() / 2);
+  measure(dense, shape, strides);
+  if (dense.reference != kNone) {
+    Reference& reference = references[dense.reference];
+    const std::uint64_t end = packed_bytes(dense.dtype, checked_add(dense.offset, dense.reach));
+    if (dense.count != 0 && end > reference.size_bytes) {
+      corrupt("a tensor of shape {} reaches byte {} of storage {}, which has {} bytes", shape, end,
+              quote(storages[reference.storage].key), reference.size_bytes);
+    }
+    if (reference.offset_bytes % element_bytes(dense.dtype) != 0) {
+      corrupt("a slice of storage {} splits an element", quote(storages[reference.storage].key));
+    }
+    if (reference.users++ == 0) {
+      reference.first_user = static_cast<std::uint32_t>(tensors.size());
+    } else if (tensors[reference.first_user].dtype != dense.dtype) {
+      reference.mixed_dtypes = true;
+    }
+  }
+  dense.rank = static_cast<std::uint32_t>(shape.size());
+  dense.first_dimension = dimensions_.size();
+  dimensions_.insert(dimensions_.end(), shape.begin(), shape.end());
+  dimensions_.insert(dimensions_.end(), strides.begin(), strides.end());
+  tensors.push_back(dense);
+}
+
+std::uint32_t Manifest::reference_at(NodeId node) const {
+  return find_by_node(references, node);
+}
+
+std::uint32_t Manifest::dense_at(NodeId node) const {
+  return find_by_node(tensors, node);
+}
+
+NodeId Manifest::resolve_alias(NodeId node) const {
+  if (graph.kind(node) != pickle::Kind::persistent) return node;
+  const auto alias = aliases.find(node);
+  return alias == aliases.end() ? node : alias->second;
+}
+
+const Index& Manifest::index() const {
+  const std::lock_guard lock(index_mutex_);
+  if (!index_) index_ = naming_file(name, [this] { return build_index(*this); });
+  return *index_;
+}
+
+}  // namespace tensorlift

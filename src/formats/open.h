@@ -1,0 +1,17 @@
+// Turns a path or a source into a manifest, recognising the format by content.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "formats/manifest.h"
+
+namespace tensorlift {
+
+std::shared_ptr<const Manifest> open_manifest(const std::filesystem::path& path,
+                                              const OpenOptions& options);
+
+std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& source,
+                                              const OpenOptions& options);
+
+}  // namespace tensorlift

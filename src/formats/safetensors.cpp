@@ -1,0 +1,158 @@
+// safetensors: a length, a JSON header of that length, then the tensors back to back.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <tuple>
+#include <unordered_set>
+
+#include "base/dtype_traits.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/json.h"
+#include "formats/readers.h"
+#include "source/cursor.h"
+
+namespace tensorlift {
+namespace {
+
+using pickle::Kind;
+using Type = JsonEvent::Type;
+
+constexpr std::size_t kLengthBytes = 8;
+
+struct Listed {
+  std::string name;
+  std::string code{};
+  std::optional<std::vector<std::int64_t>> shape{};
+  std::vector<std::uint64_t> offsets{};
+};
+
+void note_field(Listed& tensor, const JsonEvent& event) {
+  const std::string& key = event.path[1];
+  const bool is_value = event.path.size() == 2;
+  const bool is_count = event.path.size() == 3 && event.type == Type::count &&
+                        event.path[2].empty() && event.count <= kMaxSize;
+  if (key == "dtype" && is_value && event.type == Type::string) {
+    tensor.code = event.text;
+  } else if (key == "shape" && is_value && event.type == Type::array) {
+    tensor.shape.emplace();
+  } else if (key == "shape" && is_count && tensor.shape) {
+    tensor.shape->push_back(static_cast<std::int64_t>(event.count));
+    check_rank(tensor.shape->size());
+  } else if (key == "data_offsets" && is_value && event.type == Type::array) {
+    tensor.offsets.clear();
+  } else if (key == "data_offsets" && is_count && tensor.offsets.size() < 2) {
+    tensor.offsets.push_back(event.count);
+  } else if (key == "dtype" || key == "shape" || key == "data_offsets") {
+    corrupt("tensor {}: its {} is malformed", quote(tensor.name), key);
+  }
+}
+
+void check_complete(const Listed& tensor) {
+  if (tensor.code.empty() || !tensor.shape || tensor.offsets.size() != 2) {
+    corrupt("tensor {}: its dtype, shape or data_offsets is missing", quote(tensor.name));
+  }
+}
+
+std::vector<Listed> read_header(Manifest& manifest, const Source& source, std::uint64_t size) {
+  std::vector<Listed> tensors;
+  walk_json(source, kLengthBytes, size, "the safetensors header", [&](const JsonEvent& event) {
+    if (event.path.empty()) {
+      if (event.type != Type::object) corrupt("the safetensors header is not a JSON object");
+    } else if (event.path[0] == "__metadata__") {
+      if (event.path.size() == 2 && event.type == Type::string) {
+        manifest.metadata[event.path[1]] = event.text;
+      } else if (event.path.size() > 1) {
+        corrupt("the metadata {} is not a string", quote(event.path[1]));
+      }
+    } else if (event.path.size() == 1) {
+      if (!tensors.empty()) check_complete(tensors.back());
+      tensors.push_back({event.path[0]});
+    } else {
+      note_field(tensors.back(), event);
+    }
+  });
+  if (!tensors.empty()) check_complete(tensors.back());
+  return tensors;
+}
+
+// Adds a contiguous tensor, and returns its node.
+NodeId add_tensor(Manifest& manifest, const Listed& tensor, const Extent& extent) {
+  const auto dtype = dtype_of_safetensors_code(tensor.code);
+  if (!dtype) fail(ErrorKind::unsupported, "torch has no dtype for {}", quote(tensor.code));
+  std::vector<std::int64_t> shape = tensor.shape.value_or(std::vector<std::int64_t>());
+  if (*dtype == DType::float4_e2m1fn_x2) {  // The header counts values; torch counts pairs.
+    if (shape.empty() || shape.back() % 2 != 0) corrupt("its shape {} splits a byte", shape);
+    shape.back() /= 2;
+  }
+  std::vector<std::int64_t> strides(shape.size());
+  std::uint64_t step = 1;
+  for (std::size_t i = shape.size(); i-- > 0;) {
+    strides[i] = static_cast<std::int64_t>(step);
+    step = checked_multiply(step, static_cast<std::uint64_t>(std::max<std::int64_t>(shape[i], 1)));
+  }
+  const std::uint64_t needed = std::ranges::count(shape, 0) != 0 ? 0 : packed_bytes(*dtype, step);
+  if (needed != extent.size_bytes) {
+    corrupt("its shape {} needs {} bytes, but its offsets span {}", shape, needed,
+            extent.size_bytes);
+  }
+  require_range(*extent.source, extent.file_offset, extent.size_bytes, "its data");
+  const NodeId node = manifest.graph.add_node(Kind::external, {});
+  const std::uint32_t reference =
+      manifest.add_reference({.node = node,
+                              .storage = manifest.add_storage(tensor.name, "cpu", extent),
+                              .dtype = *dtype,
+                              .size_bytes = needed});
+  manifest.add_dense({.node = node, .reference = reference, .dtype = *dtype, .is_leaf = true},
+                     shape, strides);
+  return node;
+}
+
+}  // namespace
+
+bool looks_like_safetensors(std::string_view head) {
+  // No other format has both the high bytes of the length zero, and a brace after them.
+  return head.size() > kLengthBytes && field<std::uint16_t>(head, 6) == 0 &&
+         trim(head.substr(kLengthBytes)).starts_with('{');
+}
+
+void read_safetensors(Manifest& manifest, const Source& source) {
+  const auto header_bytes =
+      field<std::uint64_t>(read_range(source, 0, kLengthBytes, "a length"), 0);
+  std::vector<Listed> tensors = read_header(manifest, source, header_bytes);
+  std::ranges::stable_sort(tensors, {}, &Listed::offsets);
+
+  const std::uint64_t data_offset = kLengthBytes + header_bytes;
+  std::uint64_t covered = 0;
+  std::unordered_set<std::string_view> names(tensors.size());
+  std::vector<NodeId> items;
+  for (const Listed& tensor : tensors) {
+    try {
+      const std::uint64_t begin = tensor.offsets[0];
+      const std::uint64_t end = tensor.offsets[1];
+      if (!names.insert(tensor.name).second) corrupt("the header lists it twice");
+      if (end < begin) corrupt("its offsets {} run backwards", tensor.offsets);
+      if (begin != covered) {
+        corrupt("its offsets {} {} the data before it, which ends at {}", tensor.offsets,
+                begin < covered ? "overlap" : "leave a gap after", covered);
+      }
+      items.push_back(manifest.graph.add_text(Kind::string, tensor.name));
+      items.push_back(
+          add_tensor(manifest, tensor, Extent::plain(source, data_offset + begin, end - begin)));
+      covered = end;
+    } catch (const Error& error) {
+      throw error.about("tensor " + quote(tensor.name));
+    }
+  }
+  if (data_offset + covered != source.size()) {
+    corrupt("the tensors' offsets end at byte {}, but the file has {} bytes", data_offset + covered,
+            source.size());
+  }
+  manifest.format = Format::safetensors;
+  manifest.root = manifest.graph.add_value(Kind::dict);
+  manifest.graph.add_edit(Kind::set_items, manifest.root, items);
+  manifest.pickle.reset();
+  manifest.end_offset = source.size();
+}
+
+}  // namespace tensorlift

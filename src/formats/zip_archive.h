@@ -1,0 +1,57 @@
+// The directory of a zip archive, with ZIP64, as PKWARE's APPNOTE lays it out.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "source/extent.h"
+
+namespace tensorlift {
+
+inline constexpr std::string_view kZipSignature = "PK\3\4";
+inline constexpr std::size_t kZipLocalHeaderBytes = 30;
+
+struct ZipMember {
+  std::string_view name;
+  std::string_view key;  // The name in lower case, with forward slashes.
+  std::uint64_t header_offset = 0;
+  std::uint64_t next_offset = 0;  // Where the next member, or the directory, begins.
+  std::uint64_t stored_bytes = 0;
+  std::uint64_t size_bytes = 0;
+  std::uint32_t crc = 0;
+  std::uint16_t method = 0;
+  bool encrypted = false;
+  bool repeated = false;
+};
+
+// Borrows its source.
+class ZipArchive {
+ public:
+  explicit ZipArchive(const Source& source);
+  ZipArchive(const ZipArchive&) = delete;
+  ZipArchive& operator=(const ZipArchive&) = delete;
+  ~ZipArchive() = default;
+
+  const std::vector<ZipMember>& members() const { return members_; }
+
+  // Null if there is none.
+  const ZipMember* find(std::string_view key) const;
+
+  // Where the member's data lies. Reads its local header.
+  Extent locate(const ZipMember& member) const;
+
+ private:
+  void read_members(std::uint64_t count);
+  void bound_members(std::uint64_t directory_offset);
+
+  const Source& source_;
+  std::string directory_;
+  std::string keys_;
+  std::vector<ZipMember> members_;
+  std::unordered_map<std::string_view, std::size_t> by_key_;
+};
+
+}  // namespace tensorlift

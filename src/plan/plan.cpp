@@ -1,0 +1,143 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+#include <unordered_map>
+
+#include "base/system.h"
+
+namespace tensorlift {
+namespace {
+
+constexpr std::uint64_t kKiB = 1024;
+constexpr std::uint64_t kMiB = kKiB * kKiB;
+
+// Small slots stay in cache, and pinning takes time in proportion to the size of the ring.
+constexpr std::uint64_t kMaxBufferBytes = 2 * kMiB;
+constexpr std::uint64_t kMaxRingBytes = 32 * kMiB;
+// Rather fewer workers than slots below this size.
+constexpr std::uint64_t kGoodBufferBytes = 256 * kKiB;
+constexpr unsigned kMaxWorkers = 16;
+constexpr std::uint64_t kMaxBatchBytes = 512 * kKiB;
+constexpr std::uint64_t kMaxGapBytes = 8 * kKiB;
+
+void size_workers(Plan& plan, const Manifest& manifest, std::span<const Block> blocks,
+                  const TransferOptions& options) {
+  bool inflates = false;
+  bool casts = false;
+  std::uint64_t footprint = 0;
+  for (const Block& block : blocks) {
+    inflates |= manifest.storages[block.storage].extent.deflated;
+    casts |= block.is_cast();
+    plan.total_bytes += block.size_bytes;
+    footprint += std::max(block.size_bytes, block.buffer_bytes()) + 256;  // With its header.
+  }
+  const std::uint64_t buffers = inflates || casts ? 3 : 2;
+  const std::uint64_t fixed = inflates ? Inflater::kMemoryBytes : 0;
+  const bool sequential = std::ranges::any_of(
+      manifest.sources, [](const auto& source) { return source->is_sequential(); });
+  const unsigned allowed = options.threads != 0 ? options.threads : usable_cpus();
+  const std::uint64_t affordable = options.host_budget / (buffers * kGoodBufferBytes + fixed);
+  const auto wanted =
+      std::min<std::uint64_t>({allowed, kMaxWorkers, affordable, 1 + (footprint / kMiB)});
+  plan.workers = sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
+  plan.buffer_bytes = std::bit_floor(std::min<std::uint64_t>(
+      {(options.host_budget / plan.workers - fixed) / buffers, kMaxRingBytes / 2 / plan.workers,
+       kMaxBufferBytes, 2 * (footprint + (2 * kDirectAlignment))}));
+}
+
+// The blocks that have data, by device, then as they lie in the files.
+std::vector<std::uint32_t> reading_order(const Manifest& manifest, std::span<const Block> blocks) {
+  std::unordered_map<const Source*, std::size_t> ranks;
+  for (const auto& source : manifest.sources) ranks.emplace(source.get(), ranks.size());
+  std::vector<std::tuple<std::uint32_t, std::size_t, std::uint64_t, std::uint32_t>> keys;
+  for (std::uint32_t id = 0; id < blocks.size(); ++id) {
+    const Block& block = blocks[id];
+    if (block.size_bytes == 0) continue;
+    const Extent& extent = manifest.storages[block.storage].extent;
+    keys.emplace_back(block.device, ranks[extent.source], extent.file_offset + block.offset_bytes,
+                      id);
+  }
+  if (!std::ranges::is_sorted(keys)) std::ranges::sort(keys);
+  std::vector<std::uint32_t> order;
+  order.reserve(keys.size());
+  for (const auto& key : keys) order.push_back(std::get<3>(key));
+  return order;
+}
+
+class Cutter {
+ public:
+  explicit Cutter(Plan& plan) : plan_(plan) {}
+
+  void add(std::uint32_t id, const Block& block, const Extent& extent) {
+    if (plan_.lanes.empty() || plan_.lanes.back().device != block.device) {
+      plan_.lanes.push_back({block.device, {}});
+    }
+    std::vector<Job>& jobs = plan_.lanes.back().jobs;
+    const std::uint64_t step = extent.deflated ? block.size_bytes : plan_.piece_bytes(block);
+    for (std::uint64_t done = 0; done < block.size_bytes; done += step) {
+      const std::uint64_t size = std::min(step, block.size_bytes - done);
+      const Job job{extent.source,
+                    extent.file_offset + block.offset_bytes + done,
+                    size,
+                    plan_.spans.size(),
+                    1,
+                    extent.deflated,
+                    block.is_cast()};
+      const std::uint64_t output = round_up(block.converted(size), kOutputAlignment);
+      plan_.spans.push_back({id, done, size});
+      if (jobs.empty() || !can_follow(jobs.back(), job, output)) {
+        jobs.push_back(job);
+        output_bytes_ = output;
+        continue;
+      }
+      Job& batch = jobs.back();
+      batch.size_bytes = job.file_offset + size - batch.file_offset;
+      batch.casts |= job.casts;
+      ++batch.span_count;
+      output_bytes_ += output;
+    }
+  }
+
+ private:
+  bool can_follow(const Job& batch, const Job& next, std::uint64_t next_output) const {
+    const std::uint64_t end = batch.file_offset + batch.size_bytes;
+    return batch.source == next.source && !batch.inflates && !next.inflates &&
+           next.file_offset >= end && next.file_offset - end <= kMaxGapBytes &&
+           next.file_offset + next.size_bytes - batch.file_offset <=
+               std::min<std::uint64_t>(kMaxBatchBytes, plan_.payload_bytes()) &&
+           output_bytes_ + next_output <= plan_.payload_bytes();
+  }
+
+  Plan& plan_;
+  std::uint64_t output_bytes_ = 0;  // Of the last job.
+};
+
+}  // namespace
+
+std::uint64_t Plan::piece_bytes(const Block& block) const {
+  const std::size_t saved = element_bytes(block.saved);
+  return payload_bytes() / std::max(saved, element_bytes(block.dtype)) * saved;
+}
+
+void check_host_budget(std::uint64_t host_budget) {
+  if (host_budget < kMinHostBudget) {
+    fail(ErrorKind::invalid_argument, "host_budget is {} bytes; it must be at least {} KiB",
+         host_budget, kMinHostBudget / kKiB);
+  }
+}
+
+Plan make_plan(const Manifest& manifest, std::span<const Block> blocks,
+               const TransferOptions& options) {
+  check_host_budget(options.host_budget);
+  Plan plan;
+  size_workers(plan, manifest, blocks, options);
+  Cutter cutter(plan);
+  for (const std::uint32_t id : reading_order(manifest, blocks)) {
+    cutter.add(id, blocks[id], manifest.storages[blocks[id].storage].extent);
+  }
+  return plan;
+}
+
+}  // namespace tensorlift

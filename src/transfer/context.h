@@ -1,0 +1,54 @@
+// What the workers of one transfer share.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "formats/index.h"
+#include "plan/plan.h"
+#include "transfer/crew.h"
+
+namespace tensorlift {
+
+struct TransferContext {
+  const Manifest& manifest;
+  std::span<const Block> blocks;
+  std::span<const Buffer> buffers;
+  const Plan& plan;
+  bool verify;
+  bool threaded;  // If not, the calling thread is the one worker.
+  std::vector<std::uint32_t> span_crcs = std::vector<std::uint32_t>(plan.spans.size());
+  std::atomic<std::uint64_t> done_bytes = 0;
+  std::atomic<std::uint64_t> direct_bytes = 0;
+  Crew crew{};
+
+  const Storage& storage_of(const Block& block) const { return manifest.storages[block.storage]; }
+
+  // A checksum covers a whole storage, so a part of one cannot be checked.
+  bool verifies(const Block& block) const {
+    const Extent& extent = storage_of(block).extent;
+    return verify && extent.crc && block.size_bytes == extent.size_bytes;
+  }
+
+  // Runs `work`, and names the block's tensor and its file in any Error that escapes.
+  template <class Work>
+  void naming(std::uint32_t block, bool batched, const Work& work) const {
+    try {
+      work();
+    } catch (const Error& error) {
+      throw error
+          .about(describe_storage(manifest, blocks[block].storage) +
+                 (batched ? ", or one batched with it" : ""))
+          .in_file(storage_of(blocks[block]).extent.source->name());
+    }
+  }
+
+  template <class Work>
+  void naming(const Job& job, const Work& work) const {
+    naming(plan.spans[job.first_span].block, job.span_count > 1, work);
+  }
+};
+
+}  // namespace tensorlift

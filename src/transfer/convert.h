@@ -1,0 +1,17 @@
+// Byte swaps and casts of raw elements. No pointer needs to be aligned.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "tensorlift/dtype.h"
+
+namespace tensorlift {
+
+void swap_bytes(std::span<std::byte> bytes, DType dtype);
+
+// Casts every whole element of `in` as torch does: through float32, to nearest, ties to even.
+// Requires is_cast_source(from) and is_cast_target(to).
+void cast(std::span<const std::byte> in, DType from, std::byte* out, DType to);
+
+}  // namespace tensorlift

@@ -1,0 +1,115 @@
+#include "transfer/transfer.h"
+
+#include <algorithm>
+
+#include "base/crc32.h"
+#include "transfer/worker.h"
+
+namespace tensorlift {
+namespace {
+
+// Up to this size a load is over before a thread would have started.
+constexpr std::uint64_t kInlineBytes = std::uint64_t{1} << 20;
+
+// Two threads that fault on one huge page each clear a copy of it. Runs of jobs keep them apart.
+constexpr std::size_t kHostJobsPerClaim = 8;
+
+bool is_host(const Device* device) {
+  return device != nullptr && device->caps().host_addressable;
+}
+
+void prepare_buffers(std::span<const Block> blocks, std::span<const Buffer> buffers,
+                     std::span<Device* const> devices) {
+  std::vector<bool> on_host;
+  for (const Device* device : devices) on_host.push_back(is_host(device));
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    if (devices[blocks[i].device] == nullptr) continue;
+    if (buffers[i].size_bytes < blocks[i].buffer_bytes()) {
+      fail(ErrorKind::device, "a buffer has {} bytes, but {} are needed", buffers[i].size_bytes,
+           blocks[i].buffer_bytes());
+    }
+    if (on_host[blocks[i].device]) {
+      prefer_huge_pages({reinterpret_cast<std::byte*>(buffers[i].handle), buffers[i].size_bytes});
+    }
+  }
+}
+
+// Each worker starts on a lane of its own, where there are several, and then helps with the others.
+void work(TransferContext& context, std::span<Device* const> devices,
+          std::vector<std::atomic<std::size_t>>& next_jobs, unsigned number) {
+  const Plan& plan = context.plan;
+  for (std::size_t turn = 0; turn < plan.lanes.size(); ++turn) {
+    const std::size_t lane = (number + turn) % plan.lanes.size();
+    const std::vector<Job>& jobs = plan.lanes[lane].jobs;
+    Device* const device = devices[plan.lanes[lane].device];
+    const std::size_t claim =
+        is_host(device) ? std::clamp<std::size_t>(jobs.size() / plan.workers / kHostJobsPerClaim, 1,
+                                                  kHostJobsPerClaim)
+                        : 1;
+    Worker worker(context, device);
+    for (std::size_t first = 0; (first = next_jobs[lane].fetch_add(claim)) < jobs.size();) {
+      for (std::size_t job = first; job < std::min(first + claim, jobs.size()); ++job) {
+        if (context.crew.stopping()) return;
+        worker.run(jobs[job]);
+      }
+    }
+    worker.finish();
+  }
+}
+
+// Returns the bytes that checksums covered.
+std::uint64_t check_checksums(const TransferContext& context) {
+  std::uint64_t verified_bytes = 0;
+  std::uint32_t crc = 0;
+  for (std::size_t i = 0; i < context.plan.spans.size(); ++i) {
+    const Span& span = context.plan.spans[i];
+    const Block& block = context.blocks[span.block];
+    if (!context.verifies(block)) continue;
+    crc = span.block_offset == 0 ? context.span_crcs[i]
+                                 : crc32_join(crc, context.span_crcs[i], span.size_bytes);
+    if (span.block_offset + span.size_bytes < block.size_bytes) continue;
+    context.naming(span.block, false,
+                   [&] { check_crc32(context.storage_of(block).extent.crc.value_or(0), crc); });
+    verified_bytes += block.size_bytes;
+  }
+  return verified_bytes;
+}
+
+void check_sources(const Plan& plan) {
+  const Source* checked = nullptr;
+  for (const Lane& lane : plan.lanes) {
+    for (const Job& job : lane.jobs) {
+      if (std::exchange(checked, job.source) == job.source) continue;
+      naming_file(job.source->name(), [&] { job.source->check_unchanged(); });
+    }
+  }
+}
+
+}  // namespace
+
+TransferStats transfer(const Manifest& manifest, std::span<const Block> blocks,
+                       std::span<const Buffer> buffers, std::span<Device* const> devices,
+                       const TransferOptions& options) {
+  const Plan plan = make_plan(manifest, blocks, options);
+  prepare_buffers(blocks, buffers, devices);
+  const bool threaded = plan.workers > 1 || plan.total_bytes > kInlineBytes;
+  TransferContext context{manifest, blocks, buffers, plan, options.verify, threaded};
+  const auto report = [&](std::uint64_t done_bytes) {
+    if (options.progress) options.progress(done_bytes, plan.total_bytes);
+  };
+  std::vector<std::atomic<std::size_t>> next_jobs(plan.lanes.size());
+  report(0);
+  if (threaded) {
+    context.crew.run(
+        plan.workers, [&](unsigned number) { work(context, devices, next_jobs, number); },
+        [&] { report(context.done_bytes); });
+  } else {
+    work(context, devices, next_jobs, 0);
+  }
+  check_sources(plan);
+  const std::uint64_t verified_bytes = check_checksums(context);
+  report(plan.total_bytes);
+  return {plan.total_bytes, verified_bytes, context.direct_bytes, plan.workers};
+}
+
+}  // namespace tensorlift

@@ -1,0 +1,17 @@
+// Fills buffers from a checkpoint's files.
+#pragma once
+
+#include <span>
+
+#include "placement/layout.h"
+#include "tensorlift/checkpoint.h"
+
+namespace tensorlift {
+
+// Fills `buffers[i]` with `blocks[i]`, on `devices[blocks[i].device]`. A null device has its blocks
+// checked and dropped. Blocks until all is done; when it throws, no copy is in flight.
+TransferStats transfer(const Manifest& manifest, std::span<const Block> blocks,
+                       std::span<const Buffer> buffers, std::span<Device* const> devices,
+                       const TransferOptions& options);
+
+}  // namespace tensorlift
