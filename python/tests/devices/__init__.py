@@ -1,0 +1,1 @@
+"""Tests of loading onto devices other than the CPU. conftest.py says how they run."""

@@ -1,0 +1,102 @@
+"""Fixtures for the device tests.
+
+A test that uses `device`, `kind` or `panel` runs once for each kind in fake.KINDS, or for those
+that `@pytest.mark.kinds(...)` names. Each kind gets a process of its own. To run one kind in this
+process instead, as for a debugger, set TENSORLIFT_TEST_DEVICE to its name.
+
+torch runs `backward` on a PrivateUse1 device only under a new name: use the kind "renamed" for it.
+"""
+
+import gc
+import importlib
+import io
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+from assemble import saved
+
+import tensorlift
+
+from . import fake, per_kind
+
+_OWN_KIND = os.environ.get(per_kind.KIND_VARIABLE)
+_SHARED_FOLDER = os.environ.get(per_kind.FOLDER_VARIABLE)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "kinds(*names): the kinds of test device to run on")
+    if _SHARED_FOLDER:
+        config.pluginmanager.register(per_kind.Recorder(Path(_SHARED_FOLDER)))
+
+
+def pytest_generate_tests(metafunc):
+    if "kind" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("kinds")
+        names = marker.args if marker else list(fake.KINDS)
+        metafunc.parametrize("kind", names, indirect=True, scope="session")
+
+
+def _kind_of(item):
+    is_ours = item.path.is_relative_to(Path(__file__).parent)
+    return item.callspec.params["kind"] if is_ours and "kind" in item.fixturenames else None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if _OWN_KIND:
+        items[:] = [item for item in items if _kind_of(item) in (None, _OWN_KIND)]
+        return
+    folder = tempfile.TemporaryDirectory(prefix="tensorlift-devices-")
+    config.add_cleanup(folder.cleanup)
+    batches = {name: per_kind.Batch(name, Path(folder.name)) for name in fake.KINDS}
+    for index, item in enumerate(items):
+        if name := _kind_of(item):
+            items[index] = per_kind.Forwarded.from_parent(
+                item.parent, name=item.name, batch=batches[name]
+            )
+
+
+@pytest.fixture(scope="session")
+def kind(request):
+    """The fake.Kind that is plugged into this process."""
+    kind = fake.KINDS[request.param]
+    if kind.is_directml:
+        sys.path.insert(0, str(fake.LOOKALIKE_FOLDER))
+        importlib.import_module("torch_directml")
+    else:
+        fake.plug_in(kind)
+    # `panel` collects garbage for every test, which is slow while it has all of torch to scan.
+    gc.freeze()
+    return kind
+
+
+@pytest.fixture
+def device(kind):
+    return torch.device(kind.backend, 0)
+
+
+@pytest.fixture
+def other_device(kind):
+    return torch.device(kind.backend, 1)
+
+
+@pytest.fixture
+def panel(device, other_device):
+    """The device's counters and faults, reset. Its byte counts include what earlier tests hold."""
+    for each in (device, other_device):  # The first load probes a device, which would be counted.
+        tensorlift.load(io.BytesIO(saved(torch.ones(1))), each)
+    gc.collect()
+    panel = fake.panel()
+    panel.reset()
+    yield panel
+    panel.reset()
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """A folder that the processes of all kinds see, in turn: for files that are slow to make."""
+    return Path(_SHARED_FOLDER or tmp_path_factory.mktemp("shared"))
