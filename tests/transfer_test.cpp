@@ -1,0 +1,184 @@
+// The engine's use of memory and threads, and its progress reports.
+#include <sched.h>
+
+#include <algorithm>
+#include <future>
+#include <random>
+#include <thread>
+
+#include "driver/control.h"
+#include "support/checks.h"
+
+namespace tensorlift::test {
+namespace {
+
+TEST(Budget, HoldsForTensorsLargerThanIt) {
+  const Arrays arrays = arrays_of({(3 * kMiB) + 4, 40, 2 * kMiB});
+  for (const Layout layout : {Layout::zip, Layout::deflated, Layout::legacy, Layout::safetensors}) {
+    const Checkpoint checkpoint = open_arrays(arrays, layout);
+    for (const std::uint64_t budget : {kMinHostBudget, (2 * kMiB) + 1}) {
+      SCOPED_TRACE(testing::Message() << layout << " in " << budget);
+      substitute::reset();
+      const Weights weights = checkpoint.load(
+          {.map_location = "cuda", .transfer = {.host_budget = budget, .threads = 64}});
+      const substitute::Report report = substitute::report();
+      EXPECT_LE(report.peak_pinned_bytes, budget);
+      EXPECT_EQ(report.peak_device_bytes, checkpoint.data_bytes());
+      EXPECT_EQ(report.misuses, Strings());
+      EXPECT_TRUE(holds(weights, arrays));
+    }
+  }
+}
+
+TEST(Budget, ASmallFilePinsLittle) {
+  open_arrays(arrays_of({40})).load({.map_location = "cuda"});
+  EXPECT_LE(substitute::report().peak_pinned_bytes, kMinHostBudget);
+}
+
+TEST(Budget, BelowTheMinimumIsRefused) {
+  const Checkpoint checkpoint = open_arrays(arrays_of({40}));
+  const TransferOptions options{.host_budget = kMinHostBudget - 1};
+  EXPECT_ERROR(checkpoint.load({.transfer = options}), invalid_argument, "budget");
+  EXPECT_ERROR(checkpoint.verify(options), invalid_argument, "budget");
+}
+
+TEST(Batching, SmallTensorsShareReadsAndWaits) {
+  const Arrays arrays = arrays_of(std::vector<std::size_t>(1000, 100));
+  for (const Layout layout : {Layout::zip, Layout::legacy, Layout::safetensors}) {
+    for (const char* device : {"cpu", "cuda"}) {
+      SCOPED_TRACE(testing::Message() << layout << " to " << device);
+      const Spied file(arrays, layout);
+      substitute::reset();
+      const Weights weights = file.checkpoint.load({.map_location = device});
+      EXPECT_LE(file.source->reads, 20U);
+      EXPECT_LE(substitute::report().calls["cuStreamSynchronize"], 50U);
+      EXPECT_TRUE(holds(weights, arrays));
+    }
+  }
+}
+
+TEST(Transfer, RandomSizesBudgetsAndDevicesGiveTheSavedBytes) {
+  const Strings devices = {"cpu", "cuda:0", "cuda:1"};
+  for (std::uint64_t seed = 0; seed < 30; ++seed) {
+    std::mt19937_64 random(seed);
+    Arrays arrays;
+    LoadOptions options{.transfer = {.host_budget = kMinHostBudget + (random() % (4 * kMiB)),
+                                     .threads = static_cast<unsigned>(random() % 5)}};
+    for (std::uint64_t i = 1 + (random() % 20); i > 0; --i) {
+      // Near a power of two, where pieces begin and end.
+      const std::size_t power = std::size_t{1} << (random() % 22);
+      const std::size_t size = power - 1 + (random() % 3);
+      arrays.push_back({"t" + std::to_string(i), noise(size, random()), DType::uint8});
+      options.device_map.emplace_back(arrays.back().name, devices[random() % devices.size()]);
+    }
+    const Checkpoint checkpoint = open_arrays(arrays, kLayouts[seed % kLayouts.size()]);
+    const Weights weights = checkpoint.load(options);
+    EXPECT_TRUE(holds(weights, arrays)) << "seed " << seed;
+    EXPECT_EQ(weights.stats.read_bytes, checkpoint.data_bytes()) << "seed " << seed;
+  }
+}
+
+// Affinity belongs to a thread, so this narrows it on one of its own.
+unsigned threads_used_on(int cpu_count, unsigned at_most) {
+  const auto load = [=] {
+    cpu_set_t cpus;
+    EXPECT_EQ(sched_getaffinity(0, sizeof cpus, &cpus), 0);
+    for (std::size_t cpu = 0; CPU_COUNT(&cpus) > cpu_count; ++cpu) CPU_CLR(cpu, &cpus);
+    EXPECT_EQ(sched_setaffinity(0, sizeof cpus, &cpus), 0);
+    const Checkpoint checkpoint = open_arrays({{"w", std::string(32 * kMiB, 'w')}}, Layout::legacy);
+    return checkpoint.load({.transfer = {.threads = at_most}}).stats.threads;
+  };
+  return std::async(std::launch::async, load).get();
+}
+
+TEST(Threads, FollowTheAffinityMask) {
+  EXPECT_EQ(threads_used_on(1, 0), 1U);
+  cpu_set_t cpus;
+  ASSERT_EQ(sched_getaffinity(0, sizeof cpus, &cpus), 0);
+  if (CPU_COUNT(&cpus) < 2) GTEST_SKIP() << "the rest needs two CPUs";
+  EXPECT_EQ(threads_used_on(2, 0), 2U);
+  EXPECT_EQ(threads_used_on(2, 1), 1U);
+}
+
+TEST(Threads, ASequentialSourceIsReadInOrderOnOne) {
+  Arrays arrays = arrays_of({kMiB, 40, kMiB, 40, 40});
+  arrays[1].device = arrays[2].device = arrays[4].device = "cuda:0";
+  const Spied file(arrays);
+  std::vector<std::uint64_t> offsets;
+  file.source->sequential = true;
+  file.source->before_read = [&](std::uint64_t, std::uint64_t at) { offsets.push_back(at); };
+  const Weights weights = file.checkpoint.load({.transfer = {.host_budget = kMiB, .threads = 4}});
+  EXPECT_EQ(weights.stats.threads, 1U);
+  EXPECT_TRUE(std::ranges::is_sorted(offsets)) << testing::PrintToString(offsets);
+  EXPECT_TRUE(holds(weights, arrays));
+}
+
+TEST(Threads, SeveralLoadOneCheckpointAtOnce) {
+  const Arrays arrays = arrays_of({40, kMiB, 400});
+  const Checkpoint checkpoint = open_arrays(arrays, Layout::deflated);
+  std::vector<std::jthread> threads;
+  for (const char* device : {"cpu", "cuda:0", "cuda:0", "cuda:1"}) {
+    threads.emplace_back([&, device] {
+      EXPECT_EQ(checkpoint.tensors().size(), arrays.size());
+      EXPECT_TRUE(holds(checkpoint.load(least_budget(device)), arrays));
+    });
+  }
+}
+
+// Makes a load of many pieces last for several progress reports.
+void slow_down(SpySource& source) {
+  source.before_read = [](std::uint64_t, std::uint64_t) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(15));
+  };
+}
+
+TEST(Progress, RisesFromZeroToTheTotalOnTheCallingThread) {
+  const Spied file(arrays_of({8 * kMiB, 40}));
+  slow_down(*file.source);
+  std::vector<std::uint64_t> reports;
+  LoadOptions options = on_threads("cuda", 2);
+  options.transfer.progress = [&, caller = std::this_thread::get_id()](auto done, auto total) {
+    EXPECT_EQ(std::this_thread::get_id(), caller);
+    EXPECT_EQ(total, file.checkpoint.data_bytes());
+    reports.push_back(done);
+  };
+  file.checkpoint.load(options);
+  ASSERT_GT(reports.size(), 2U);
+  EXPECT_EQ(reports.front(), 0U);
+  EXPECT_EQ(reports.back(), file.checkpoint.data_bytes());
+  EXPECT_TRUE(std::ranges::is_sorted(reports));
+}
+
+// Cancels once `bytes` are done, and returns how many were read.
+std::uint64_t bytes_read_if_cancelled_at(std::uint64_t bytes, const Spied& file, unsigned threads) {
+  struct Interrupt {};
+
+  LoadOptions options = on_threads("cuda", threads);
+  options.transfer.progress = [&](std::uint64_t done, std::uint64_t /*total*/) {
+    if (done >= bytes) throw Interrupt();
+  };
+  file.source->read_bytes = 0;
+  EXPECT_THROW(file.checkpoint.load(options), Interrupt);
+  EXPECT_EQ(substitute::held(), "");
+  return file.source->read_bytes;
+}
+
+TEST(Progress, CancelsAtTheStartAndAtTheEnd) {
+  const Spied file(arrays_of({kMiB}));
+  EXPECT_EQ(bytes_read_if_cancelled_at(0, file, 2), 0U);
+  EXPECT_GE(bytes_read_if_cancelled_at(kMiB, file, 2), kMiB);
+}
+
+TEST(Progress, CancelsInTheMiddleOfOneTensor) {
+  for (const Layout layout : {Layout::zip, Layout::deflated}) {
+    const Spied file({{"w", noise(layout == Layout::zip ? 16 * kMiB : 4 * kMiB)}}, layout);
+    slow_down(*file.source);
+    for (const unsigned threads : {1U, 2U}) {
+      EXPECT_LT(bytes_read_if_cancelled_at(1, file, threads), file.checkpoint.data_bytes())
+          << layout << " on " << threads;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tensorlift::test
