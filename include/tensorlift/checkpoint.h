@@ -35,6 +35,7 @@ struct TensorInfo {
   std::uint64_t size_bytes = 0;        // Of its elements, were they packed.
   std::optional<std::size_t> storage;  // Equal for tensors that share. Empty if saved on "meta".
   std::string saved_device;
+  bool is_lazy = false;  // torch reads the stored values conjugated or negated.
 };
 
 // A loaded tensor. It keeps its memory alive, whatever becomes of the checkpoint and the file.

@@ -32,7 +32,7 @@ class Source {
   // Fills all of `out`, or throws. The library asks only for ranges inside `size()`.
   virtual void read_at(std::uint64_t offset, std::span<std::byte> out) const = 0;
 
-  // True where seeking is costly. The engine then reads on one thread, in order.
+  // True where seeking is costly. The engine then reads on one thread, in order for each device.
   virtual bool is_sequential() const { return false; }
 
   // True if `read_direct` would serve this range faster than `read_at`.

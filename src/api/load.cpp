@@ -114,7 +114,8 @@ TensorInfo describe_tensor(const Manifest& manifest, const Entry& entry) {
                   .offset = dense.offset,
                   .size_bytes = packed_bytes(dense.dtype, dense.count),
                   .storage = std::nullopt,
-                  .saved_device = "meta"};
+                  .saved_device = "meta",
+                  .is_lazy = dense.is_lazy};
   if (dense.reference != kNone) {
     const Reference& reference = manifest.references[dense.reference];
     info.offset += reference.offset_bytes / element_bytes(dense.dtype);

@@ -1,5 +1,6 @@
 #include "formats/link.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/dtype_traits.h"
@@ -98,6 +99,7 @@ class Linker {
       dense.is_leaf = graph_.kind(arguments[4]) == Kind::boolean && has_no_hooks(arguments[5]);
       dense.requires_grad = dense.is_leaf && graph_.value(arguments[4]) != 0;
     }
+    dense.is_lazy = arguments.size() > usual && has_lazy_bit(arguments[usual]);
     add(dense, arguments[2], arguments[3]);
   }
 
@@ -162,6 +164,13 @@ class Linker {
     const auto dtype = parse_dtype(global->name);
     if (!dtype) fail(ErrorKind::unsupported, "the dtype {} is unknown", quote(global->name));
     return *dtype;
+  }
+
+  bool has_lazy_bit(NodeId metadata) const {
+    return std::ranges::any_of(graph_.items(metadata), [this](const pickle::Item& item) {
+      const auto key = item.key == kNone ? std::nullopt : graph_.as_string(item.key);
+      return key == "conj" || key == "neg";
+    });
   }
 
   bool has_no_hooks(NodeId node) const {

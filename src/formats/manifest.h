@@ -54,6 +54,7 @@ struct Dense {
   std::uint64_t offset = 0;  // In elements, from the start of the reference.
   bool requires_grad = false;
   bool is_leaf = false;  // The fields here say all there is to say of its node.
+  bool is_lazy = false;  // torch has yet to conjugate or negate the stored values.
   // Set by Manifest::add_dense.
   std::uint32_t rank = 0;
   std::size_t first_dimension = 0;

@@ -1,0 +1,11 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
+                    src/build.cpp src/checkpoint.cpp src/devices.cpp src/module.cpp src/request.cpp)
+target_link_libraries(_native PRIVATE tensorlift tensorlift_internal)
+# Other extensions in the process may carry other versions of fmt and libdeflate.
+target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)

@@ -1,0 +1,72 @@
+// The parts of the extension module, and what they share. The module only adapts: it parses
+// nothing, and knows nothing of torch.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "formats/manifest.h"
+
+namespace tensorlift::python {
+
+namespace nb = nanobind;
+
+struct OpenCheckpoint {
+  std::shared_ptr<const Manifest> manifest;
+};
+
+// Writable memory that Python sees through the buffer protocol, and may keep.
+struct Memory {
+  std::shared_ptr<std::byte> data;
+  std::size_t size_bytes;
+};
+
+void bind_errors();
+void bind_checkpoint(nb::module_& module);
+void bind_devices(nb::module_& module);
+void bind_request(nb::module_& module);
+
+// Takes over a new reference from the C API, or throws the error that the call left.
+inline nb::object checked(PyObject* object) {
+  if (object == nullptr) throw nb::python_error();
+  return nb::steal(object);
+}
+
+// Names in a file can be any bytes. These two keep them whole, as os.fsdecode does for paths.
+inline nb::object to_str(std::string_view text) {
+  return checked(
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape"));
+}
+
+inline std::string from_str(nb::handle text) {
+  const auto bytes = nb::borrow<nb::bytes>(
+      checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
+  return {bytes.c_str(), bytes.size()};
+}
+
+inline nb::bytes to_bytes(std::string_view text) {
+  return nb::bytes(text.data(), text.size());
+}
+
+inline nb::object to_tuple(std::span<const std::int64_t> values) {
+  nb::object tuple = checked(PyTuple_New(static_cast<Py_ssize_t>(values.size())));
+  Py_ssize_t position = 0;
+  for (const std::int64_t value : values) {
+    PyTuple_SetItem(tuple.ptr(), position++, nb::int_(value).release().ptr());
+  }
+  return tuple;
+}
+
+// Runs `work` with the GIL released.
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+}  // namespace tensorlift::python

@@ -1,0 +1,63 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "base/dtype_traits.h"
+#include "bindings.h"
+#include "plan/plan.h"
+#include "tensorlift/tensorlift.h"
+
+namespace tensorlift::python {
+
+void bind_errors() {
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      const nb::object raised = nb::module_::import_("tensorlift._errors")
+                                    .attr("from_native")(to_string(error.kind()),
+                                                         to_str(error.what()), error.system_code());
+      PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    }
+  });
+}
+
+namespace {
+
+void bind_basics(nb::module_& module) {
+  module.attr("VERSION") = version();
+  module.attr("DEFAULT_HOST_BUDGET") = kDefaultHostBudget;
+  nb::list dtypes;
+  for (const DTypeTraits& dtype : all_dtypes()) {
+    dtypes.append(
+        nb::make_tuple(dtype.name, dtype.size_bytes, dtype.storage_class, dtype.safetensors_code));
+  }
+  module.attr("DTYPES") = dtypes;
+  module.def("parse_size", &parse_size);
+  module.def("check_host_budget", &check_host_budget);
+  module.def("printable", [](nb::handle text) { return printable(from_str(text)); });
+  module.def("quote", [](nb::handle text) { return quote(from_str(text)); });
+
+  nb::class_<MapLocation>(module, "MapLocation")
+      .def(nb::init<>())
+      .def(nb::init<std::string_view>())
+      .def("add_rule", &MapLocation::add_rule)
+      .def("resolve", [](const MapLocation& rules,
+                         nb::handle saved) { return to_str(rules.resolve(from_str(saved))); })
+      .def("misses_all", [](const MapLocation& rules, const OpenCheckpoint& checkpoint) {
+        return rules.misses_all(checkpoint.manifest->locations);
+      });
+}
+
+}  // namespace
+}  // namespace tensorlift::python
+
+NB_MODULE(_native, module) {
+  using namespace tensorlift::python;
+  // Daemon threads and tracebacks can hold objects past the interpreter's end. That is no leak.
+  nb::set_leak_warnings(false);
+  bind_errors();
+  bind_checkpoint(module);
+  bind_basics(module);
+  bind_devices(module);
+  bind_request(module);
+}

@@ -1,0 +1,252 @@
+#include "request.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "formats/index.h"
+#include "transfer/transfer.h"
+
+namespace tensorlift::python {
+namespace {
+
+using Ids = std::vector<std::uint32_t>;
+
+// Runs a stage without the GIL, and names the file in its errors.
+template <class Work>
+auto stage(const Manifest& manifest, const Work& work) {
+  return without_gil([&] { return naming_file(manifest.name, work); });
+}
+
+std::vector<std::string> from_strs(const nb::list& texts) {
+  std::vector<std::string> strings;
+  for (const nb::handle text : texts) strings.push_back(from_str(text));
+  return strings;
+}
+
+Request request_root(const OpenCheckpoint& checkpoint, const std::optional<nb::list>& keys) {
+  const Manifest& manifest = *checkpoint.manifest;
+  const auto names = keys ? from_strs(*keys) : std::vector<std::string>();
+  return {
+      checkpoint.manifest,
+      stage(manifest, [&] { return keys ? select_keys(manifest, names) : select_all(manifest); }),
+      {manifest.root}};
+}
+
+Request request_tensors(const OpenCheckpoint& checkpoint, const nb::list& listed) {
+  const Manifest& manifest = *checkpoint.manifest;
+  const auto names = from_strs(listed);
+  return stage(manifest, [&] {
+    std::vector<NodeId> nodes;
+    nodes.reserve(names.size());
+    for (const std::string& name : names) nodes.push_back(manifest.index().tensor(name).node);
+    return Request{checkpoint.manifest, select_values(manifest, nodes), nodes};
+  });
+}
+
+// A request for one tensor's values alone, and its fields; None if they do not say all of it.
+nb::object request_array(const OpenCheckpoint& checkpoint, nb::handle name) {
+  const Manifest& manifest = *checkpoint.manifest;
+  const std::string text = from_str(name);
+  const std::uint32_t id = stage(manifest, [&] { return manifest.index().tensor(text).dense; });
+  Request request{checkpoint.manifest, {}, {}};
+  if (id == kNone || manifest.tensors[id].reference == kNone || manifest.tensors[id].is_lazy) {
+    return nb::make_tuple(std::move(request), nb::none());
+  }
+  request.selection = select_tensors(manifest, {id});
+  return nb::make_tuple(std::move(request), dense_fields(manifest, manifest.tensors[id]));
+}
+
+nb::list list_globals(const Request& request) {
+  std::set<pickle::GlobalName> names;
+  for (const NodeId node : request.selection.nodes) {
+    if (const auto name = request.manifest->graph.as_global(node)) names.insert(*name);
+  }
+  nb::list listed;
+  for (const auto& name : names)
+    listed.append(nb::make_tuple(to_str(name.module), to_str(name.name)));
+  return listed;
+}
+
+// Returns the devices' names.
+nb::list place(Request& request, const MapLocation& rules, const nb::dict& by_name,
+               bool bookkeeping_on_cpu) {
+  DeviceMap device_map;
+  for (const auto [name, device] : by_name)
+    device_map.emplace_back(from_str(name), from_str(device));
+  request.destinations = stage(*request.manifest, [&] {
+    return choose_destinations(*request.manifest, request.selection, rules, device_map,
+                               bookkeeping_on_cpu);
+  });
+  nb::list names;
+  for (const std::string& name : request.destinations.devices) names.append(to_str(name));
+  return names;
+}
+
+bool is_contiguous(std::span<const std::int64_t> shape, std::span<const std::int64_t> strides) {
+  std::uint64_t step = 1;
+  for (std::size_t i = shape.size(); i-- > 0;) {
+    if (static_cast<std::uint64_t>(strides[i]) != step) return false;
+    step *= static_cast<std::uint64_t>(std::max<std::int64_t>(shape[i], 1));
+  }
+  return true;
+}
+
+// Returns (device, dtype, buffer_bytes, size_bytes, shape, strides) for each block. The shape is
+// its sole tensor's, or None; the strides are None too if that tensor is contiguous.
+nb::list arrange(Request& request, std::optional<int> cast, bool unshared,
+                 const std::vector<std::pair<bool, bool>>& traits) {
+  const Manifest& manifest = *request.manifest;
+  LayoutOptions options{.unshared = unshared};
+  if (cast) options.cast = static_cast<DType>(*cast);
+  for (const auto& [typed, holds_sparse] : traits) options.traits.push_back({typed, holds_sparse});
+  request.layout = stage(manifest, [&] {
+    return lay_out(manifest, request.selection, request.destinations, options);
+  });
+  nb::list blocks;
+  for (const Block& block : request.layout.blocks) {
+    nb::object shape = nb::none();
+    nb::object strides = nb::none();
+    if (block.sole_tensor != kNone) {
+      const Dense& dense = manifest.tensors[block.sole_tensor];
+      shape = to_tuple(manifest.shape(dense));
+      if (!is_contiguous(manifest.shape(dense), manifest.strides(dense))) {
+        strides = to_tuple(manifest.strides(dense));
+      }
+    }
+    blocks.append(nb::make_tuple(block.device, static_cast<int>(block.dtype), block.buffer_bytes(),
+                                 block.size_bytes, shape, strides));
+  }
+  return blocks;
+}
+
+// `lanes` holds (device, blocks, handles). With no device, the blocks are only verified.
+void fill(const Request& request, const nb::list& lanes, std::uint64_t host_budget, bool verify,
+          nb::handle progress) {
+  std::vector<Block> blocks;
+  std::vector<Buffer> buffers;
+  std::vector<Device*> devices;
+  for (const nb::handle lane : lanes) {
+    Device* const device = lane[0].is_none() ? nullptr : nb::cast<Device*>(lane[0]);
+    const auto ids = nb::cast<Ids>(lane[1]);
+    const auto handles = nb::cast<std::vector<std::uint64_t>>(lane[2]);
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      Block block = request.layout.blocks.at(ids[i]);
+      if (device == nullptr && !(verify && request.manifest->storages[block.storage].extent.crc)) {
+        continue;
+      }
+      block.device = static_cast<std::uint32_t>(devices.size());
+      blocks.push_back(block);
+      buffers.push_back({device == nullptr ? 0 : handles.at(i), block.buffer_bytes(), nullptr});
+    }
+    devices.push_back(device);
+  }
+  TransferOptions options{.host_budget = host_budget, .verify = verify};
+  options.progress = [progress](std::uint64_t done_bytes, std::uint64_t /*total_bytes*/) {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    progress(done_bytes);
+  };
+  stage(*request.manifest,
+        [&] { return transfer(*request.manifest, blocks, buffers, devices, options); });
+}
+
+// Returns (memory, offset) for each block whose bytes can be used where they lie, and else None.
+nb::list map_blocks(const Request& request, const Ids& ids) {
+  std::map<const Source*, nb::object> mappings;
+  nb::list mapped;
+  for (const std::uint32_t id : ids) {
+    const Block& block = request.layout.blocks.at(id);
+    const Storage& storage = request.manifest->storages[block.storage];
+    const Source& source = *storage.extent.source;
+    const std::uint64_t offset = storage.extent.file_offset + block.offset_bytes;
+    if (block.size_bytes == 0 || storage.extent.deflated || storage.big_endian || block.is_cast()) {
+      mapped.append(nb::none());
+      continue;
+    }
+    nb::object& memory = mappings[&source];
+    if (!memory.is_valid()) {
+      const auto data = stage(*request.manifest, [&] { return source.map(); });
+      memory = data ? nb::cast(Memory{data, source.size()}) : nb::none();
+    }
+    const bool aligned = !memory.is_none() && reinterpret_cast<std::uintptr_t>(
+                                                  nb::cast<Memory&>(memory).data.get() + offset) %
+                                                      element_bytes(block.saved) ==
+                                                  0;
+    mapped.append(aligned ? nb::object(nb::make_tuple(memory, offset)) : nb::none());
+  }
+  return mapped;
+}
+
+// (block, the block's dtype as saved, the storage class's dtype, start, size). The start is in
+// bytes from the block's, and is negative if the block was trimmed.
+nb::object reference_fields(const Request& request, std::uint32_t id) {
+  const Reference& reference = request.manifest->references.at(id);
+  const Block& block = request.layout.blocks[request.block_of(id)];
+  return nb::make_tuple(
+      request.block_of(id), static_cast<int>(block.saved), static_cast<int>(reference.dtype),
+      static_cast<std::int64_t>(reference.offset_bytes - block.offset_bytes), reference.size_bytes);
+}
+
+// The blocks that something other than a tensor refers to.
+Ids bare_blocks(const Request& request) {
+  Ids blocks;
+  for (const std::uint32_t id : request.selection.references) {
+    if (request.manifest->references[id].users == 0) blocks.push_back(request.block_of(id));
+  }
+  return blocks;
+}
+
+nb::list meta_names(const Request& request) {
+  const Manifest& manifest = *request.manifest;
+  const auto is_meta = [&](std::uint32_t id) { return manifest.tensors[id].reference == kNone; };
+  nb::list names;
+  if (std::ranges::none_of(request.selection.tensors, is_meta)) return names;
+  for (const Entry& entry : manifest.index().entries) {
+    if (std::ranges::binary_search(request.selection.tensors, entry.dense) &&
+        is_meta(entry.dense)) {
+      names.append(quote(entry.name));
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+nb::object dense_fields(const Manifest& manifest, const Dense& dense) {
+  return nb::make_tuple(dense.reference, static_cast<int>(dense.dtype), dense.offset,
+                        to_tuple(manifest.shape(dense)), to_tuple(manifest.strides(dense)),
+                        dense.requires_grad);
+}
+
+void bind_request(nb::module_& module) {
+  using Self = const Request&;
+  const auto storage_of = [](Self self, std::uint32_t block) -> const Storage& {
+    return self.manifest->storages[self.layout.blocks.at(block).storage];
+  };
+  nb::class_<Request>(module, "Request")
+      .def_static("root", &request_root, nb::arg("checkpoint"), nb::arg("keys").none())
+      .def_static("tensors", &request_tensors)
+      .def_static("array", &request_array)
+      .def("globals", &list_globals)
+      .def("meta_names", &meta_names)
+      .def("place", &place)
+      .def("arrange", &arrange, nb::arg("cast").none(), nb::arg("unshared"), nb::arg("traits"))
+      .def("bare_blocks", &bare_blocks)
+      .def("map", &map_blocks)
+      .def("fill", &fill)
+      .def("build", &build)
+      .def("reference", &reference_fields)
+      .def("key",
+           [=](Self self, std::uint32_t block) { return to_str(storage_of(self, block).key); })
+      .def("describe", [](Self self, std::uint32_t block) {
+        return describe_storage(*self.manifest, self.layout.blocks.at(block).storage);
+      });
+}
+
+}  // namespace tensorlift::python

@@ -1,0 +1,57 @@
+"""Puts PyTorch checkpoints straight onto any device, inside a fixed amount of host RAM."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._errors import (
+    ArgumentError,
+    CorruptError,
+    DeviceError,
+    DeviceUnavailableError,
+    Error,
+    LimitError,
+    OutOfMemoryError,
+    RefusedError,
+    UnsupportedError,
+)
+from ._native import VERSION as __version__
+from ._safe_open import safe_open
+
+if TYPE_CHECKING:
+    from . import jit
+    from ._devices import device
+    from ._load import load
+    from ._misplaced import misplaced
+
+__all__ = [
+    "ArgumentError",
+    "CorruptError",
+    "DeviceError",
+    "DeviceUnavailableError",
+    "Error",
+    "LimitError",
+    "OutOfMemoryError",
+    "RefusedError",
+    "UnsupportedError",
+    "__version__",
+    "device",
+    "jit",
+    "load",
+    "misplaced",
+    "safe_open",
+]
+
+# These need torch, which NumPy users may not have, so they are imported on first use.
+_NEEDS_TORCH = {"device": "._devices", "jit": ".jit", "load": "._load", "misplaced": "._misplaced"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _NEEDS_TORCH:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(_NEEDS_TORCH[name], __name__)
+        globals()[name] = module if name == "jit" else getattr(module, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

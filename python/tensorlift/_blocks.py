@@ -1,0 +1,242 @@
+"""Has torch allocate a load's blocks, and the engine fill them."""
+
+import contextlib
+import copy
+import dataclasses
+import gc
+import mmap
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from . import _native
+from ._devices import CPU
+from ._errors import DeviceError, Error, UnsupportedError
+from ._progress import Meter
+from ._settings import Settings
+from ._sources import temporary_file
+from ._targets import Route, Target, device_failure, open_cuda, write_piece
+
+# By the core's numbers. None where this torch is too old to have the dtype.
+DTYPES: list[Any] = [getattr(torch, name, None) for name, *_ in _native.DTYPES]
+# Quantized tensors cannot be allocated empty, so their blocks are plain integers.
+_BLOCK_DTYPES = [
+    {1: torch.uint8, 4: torch.int32}[size] if name.startswith("q") else dtype
+    for dtype, (name, size, *_) in zip(DTYPES, _native.DTYPES, strict=True)
+]
+
+HOST = Target(CPU, Route.HOST)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Many new objects set off full collections, which would cost more than making them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Blocks:
+    """`bases[i]` holds block `i`: on its device, or, on the WHOLE route, in a file mapping."""
+
+    def __init__(
+        self,
+        name: str,
+        request: _native.Request,
+        targets: Sequence[Target],
+        settings: Settings,
+        meter: Meter,
+    ) -> None:
+        self.name = name
+        self.request = request
+        self.settings = settings
+        self.meter = meter
+        traits = [(not target.has_storage, target.holds_sparse) for target in targets]
+        with collector_paused():
+            self._specs = request.arrange(settings.cast, settings.unshared, traits)
+        self.targets = [targets[spec[0]] for spec in self._specs]
+        self.bases: list[Any] = [None] * len(self._specs)
+        # The base again, where it is already the block's one tensor.
+        self.wholes: list[torch.Tensor | None] = [None] * len(self._specs)
+        self.keeps_sparse_on_cpu = not all(target.holds_sparse for target in targets)
+        meter.total_bytes = sum(spec[3] for spec in self._specs)
+
+    def __len__(self) -> int:
+        return len(self._specs)
+
+    def subject(self, block: int) -> str:
+        return f"{self.name}: {self.request.describe(block)}"
+
+    def destination(self, block: int) -> int:
+        return self._specs[block][0]
+
+    def dtype(self, block: int) -> torch.dtype:
+        dtype: torch.dtype = _BLOCK_DTYPES[self._specs[block][1]]
+        return dtype
+
+    def size_bytes(self, block: int) -> int:
+        return self._specs[block][2]
+
+    def shadow(self) -> "Blocks":
+        """A copy in which blocks can be loaded again, with no checksums and no progress."""
+        twin = copy.copy(self)
+        twin.bases, twin.wholes = list(self.bases), list(self.wholes)
+        twin.settings, twin.meter = dataclasses.replace(self.settings, verify=False), Meter()
+        return twin
+
+    def load(self, blocks: Iterable[int]) -> None:
+        """Brings the blocks to their targets."""
+        groups: dict[int, list[int]] = {}
+        for block in blocks:
+            groups.setdefault(id(self.targets[block]), []).append(block)
+        for group in groups.values():
+            self._check(group)
+        direct = []
+        for group in groups.values():
+            route = self.targets[group[0]].route
+            if route is Route.WHOLE:
+                self.load_file_backed(group)
+            elif route is Route.HOST and self.settings.mmap:
+                direct.append(self._map(group, verify=False))
+            else:
+                direct.append(group)
+        direct = [group for group in direct if group]
+        with collector_paused():
+            for group in direct:
+                self._allocate(group)
+        filled = [group for group in direct if self.targets[group[0]].route is not Route.META]
+        self._fill([self._lane(group) for group in filled])
+
+    def load_file_backed(self, blocks: list[int]) -> None:
+        """Brings the blocks to CPU memory that the kernel can reclaim, whatever their targets."""
+        self._check(blocks, HOST)
+        rest = self._map(blocks, verify=self.settings.verify)
+        offsets = [0]
+        for block in rest:
+            offsets.append(offsets[-1] + (self.size_bytes(block) // 64 + 1) * 64)
+        if not rest:
+            return
+        with temporary_file() as file:
+            os.posix_fallocate(file.fileno(), 0, offsets[-1])  # A full disk is SIGBUS otherwise.
+            memory = mmap.mmap(file.fileno(), offsets[-1])
+        for block, offset in zip(rest, offsets, strict=False):
+            self._wrap(block, memory, offset)
+        self._fill([(_native.cpu_device(), rest, self._addresses(rest))])
+
+    def _check(self, blocks: list[int], target: Target | None = None) -> None:
+        target = target or self.targets[blocks[0]]
+        examples = {self._specs[block][1]: block for block in reversed(blocks)}
+        for number, block in examples.items():
+            name, dtype = _native.DTYPES[number][0], DTYPES[number]
+            if dtype is None:
+                message = f"torch {torch.__version__} has no {name}"
+            elif not target.holds(dtype):
+                message = f"{target.device} cannot hold {name}"
+            else:
+                continue
+            castable = "float" in name and not name.startswith("float4")
+            remedy = (
+                "pass dtype=torch.float16 or torch.float32 to cast it on the way"
+                if castable
+                else "leave it out with keys=, or put it on the CPU with device_map="
+            )
+            raise UnsupportedError(f"{self.subject(block)}: {message}; {remedy}")
+
+    def check_bare_storages(self) -> None:
+        for block in self.request.bare_blocks():
+            if not self.targets[block].has_storage:
+                raise UnsupportedError(
+                    f"{self.subject(block)}: the file holds a bare storage, and "
+                    f"{self.targets[block].device} has no storages; load it to the CPU"
+                )
+
+    def _map(self, blocks: list[int], verify: bool) -> list[int]:
+        """Maps the blocks that can be used as they lie in the file, and returns the others."""
+        mapped, rest = [], []
+        for block, place in zip(blocks, self.request.map(blocks), strict=True):
+            if place is None:
+                rest.append(block)
+            else:
+                self._wrap(block, *place)
+                mapped.append(block)
+        if verify:
+            self._fill([(None, mapped, [])])
+        return rest
+
+    def _wrap(self, block: int, memory: Any, offset: int) -> None:
+        dtype = self.dtype(block)
+        count = self.size_bytes(block) // dtype.itemsize
+        self.wholes[block] = None
+        self.bases[block] = (
+            torch.frombuffer(memory, dtype=dtype, count=count, offset=offset)
+            if count
+            else torch.empty(1 if self.size_bytes(block) else 0, dtype=dtype, device=CPU)
+        )
+
+    def _allocate(self, blocks: list[int]) -> None:
+        target = self.targets[blocks[0]]
+        device, any_strides = target.device, target.route is not Route.VIEWS
+        specs, bases, wholes = self._specs, self.bases, self.wholes
+        try:
+            for block in blocks:
+                _, number, size_bytes, _, shape, strides = specs[block]
+                dtype = _BLOCK_DTYPES[number]
+                if shape is not None and strides is None:
+                    wholes[block] = bases[block] = torch.empty(shape, dtype=dtype, device=device)
+                elif shape is not None and strides is not None and any_strides:
+                    wholes[block] = bases[block] = torch.empty_strided(
+                        shape, strides, dtype=dtype, device=device
+                    )
+                else:
+                    count = -(-size_bytes // dtype.itemsize)
+                    wholes[block] = None
+                    bases[block] = torch.empty(count, dtype=dtype, device=device)
+        except (RuntimeError, MemoryError, TypeError) as error:
+            raise device_failure(self.subject(block), device, error) from error
+        # A torch mode can redirect allocations, and the engine trusts the addresses it is given.
+        for base in map(bases.__getitem__, blocks):
+            if type(base) is not torch.Tensor or base.device != device:
+                raise DeviceError(
+                    f"{self.name}: asked for a tensor on {device}, "
+                    f"torch gave a {type(base).__name__} on {base.device}"
+                )
+
+    def _addresses(self, blocks: list[int]) -> list[int]:
+        return [self.bases[block].data_ptr() for block in blocks]
+
+    def _lane(self, blocks: list[int]) -> tuple[_native.Device, list[int], list[int]]:
+        target = self.targets[blocks[0]]
+        if target.route is Route.VIEWS:
+            return _native.callback_device(self._copy_slot), blocks, blocks
+        try:
+            device = (
+                open_cuda(target.device) if target.route is Route.CUDA else _native.cpu_device()
+            )
+        except Error as error:
+            raise type(error)(f"{self.name}: {error}") from None
+        return device, blocks, self._addresses(blocks)
+
+    def _fill(self, lanes: list[Any]) -> None:
+        self.request.fill(lanes, self.settings.host_budget, self.settings.verify, self.meter)
+        self.meter.count(sum(self._specs[block][3] for lane in lanes for block in lane[1]))
+
+    def _copy_slot(self, slot: _native.Memory, copies: list[tuple[int, int, int, int]]) -> None:
+        for block, block_offset, slot_offset, size_bytes in copies:
+            base = self.bases[block]
+            width = base.element_size()
+            if size_bytes < width:
+                continue
+            count = size_bytes - size_bytes % width
+            piece = torch.frombuffer(slot, dtype=torch.uint8, count=count, offset=slot_offset)
+            if slot_offset % width:
+                piece = piece.clone()
+            try:
+                write_piece(base, block_offset // width, piece.view(base.dtype))
+            except (RuntimeError, MemoryError) as error:
+                raise device_failure(self.subject(block), base.device, error) from error

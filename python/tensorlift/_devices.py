@@ -1,0 +1,97 @@
+"""Turns the spellings of a device into a torch.device that is really there."""
+
+import operator
+from typing import TypeAlias
+
+import torch
+
+from . import _directml, _native
+from ._errors import ArgumentError, DeviceUnavailableError
+
+DeviceLike: TypeAlias = str | int | torch.device
+
+CPU = torch.device("cpu")
+META = torch.device("meta")
+
+
+def device(spec: DeviceLike) -> torch.device:
+    """The torch.device that `spec` names, with its index.
+
+    Takes what `Tensor.to` takes, and "dml" or "dml:N". An integer is an index on the machine's
+    accelerator. Raises DeviceUnavailableError if the device is absent.
+    """
+    return resolve(spell(spec))
+
+
+def spell(spec: object) -> str:
+    """`spec` in the core's grammar. The device need not be present."""
+    if isinstance(spec, str | torch.device):
+        text = str(spec)
+        if "=" in text or "," in text:
+            raise ArgumentError(f"{_native.quote(text)} is not one device")
+        return _native.MapLocation(text).resolve("")
+    if isinstance(spec, bool) or not hasattr(spec, "__index__"):
+        raise TypeError(f"a device is a string, a torch.device or an index, not {spec!r}")
+    kind = next((kind for kind in _accelerator_types() if _count(kind)), "cuda")
+    return spell(f"{kind}:{operator.index(spec)}")
+
+
+def resolve(name: str) -> torch.device:
+    """The device of a saved tag, or of a result of `spell`."""
+    try:
+        return _open(name)
+    except DeviceUnavailableError as error:
+        message = f"device {_native.quote(name)} is not available: {error}"
+        raise DeviceUnavailableError(message) from error.__cause__
+
+
+def present_devices() -> list[str]:
+    names = ["cpu"]
+    for kind in _accelerator_types():
+        shown = (
+            "dml" if kind == "privateuseone" and _directml.is_directml(torch.device(kind)) else kind
+        )
+        names += [f"{shown}:{index}" for index in range(_count(kind) or 0)]
+    return names
+
+
+def _accelerator_types() -> tuple[str, ...]:
+    return (torch._C._get_privateuse1_backend_name(), "cuda", "xpu", "mps")
+
+
+def _count(kind: str) -> int | None:
+    """None if torch has no module that can say."""
+    module = getattr(torch, kind, None)
+    if not hasattr(module, "is_available") or module is None:
+        return None
+    if not module.is_available():
+        return 0
+    return int(module.device_count()) if hasattr(module, "device_count") else None
+
+
+def _open(name: str) -> torch.device:
+    kind, _, digits = name.partition(":")
+    if kind in ("cpu", "meta"):
+        return CPU if kind == "cpu" else META
+    if digits and not (digits.isascii() and digits.isdigit()) or not kind.isidentifier():
+        raise DeviceUnavailableError("torch knows no such device")
+    index = int(digits) if digits else None
+    if kind == "dml" and torch._C._get_privateuse1_backend_name() != "dml":
+        return _directml.open_adapter(index)
+    try:
+        wanted = torch.device(kind, index)
+    except RuntimeError:
+        raise DeviceUnavailableError("torch knows no such device") from None
+    if _directml.is_directml(wanted):
+        return _directml.open_adapter(index)
+    count = _count(wanted.type)
+    if count is not None and (index or 0) >= count:
+        raise DeviceUnavailableError(f"torch sees {count} devices of that type")
+    try:
+        found = torch.empty(0, dtype=torch.float32, device=wanted).device
+    except (RuntimeError, ImportError, AssertionError) as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise DeviceUnavailableError(f"torch cannot use it ({reason})") from error
+    if found.type != wanted.type or index not in (None, found.index or 0):
+        raise DeviceUnavailableError(f"torch puts its tensors on {found}")
+    return found

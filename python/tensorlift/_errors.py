@@ -1,0 +1,91 @@
+"""The exceptions. Each is also what a caller of torch.load would have caught."""
+
+import contextlib
+import pickle
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from types import FrameType
+
+
+class Error(RuntimeError):
+    """The base of tensorlift's errors. The system's own failures are plain OSError."""
+
+
+class CorruptError(Error):
+    """The file is damaged, truncated, or no checkpoint."""
+
+
+class UnsupportedError(Error):
+    """The file or the request is valid, but cannot be served."""
+
+
+class RefusedError(Error, pickle.UnpicklingError):
+    """The file asks for something that safe mode does not allow."""
+
+
+class LimitError(Error):
+    """The file is past a documented limit."""
+
+
+class DeviceUnavailableError(Error):
+    """The device is absent."""
+
+
+class DeviceError(Error):
+    """The device or its driver failed."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The device or the host is full."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has a wrong value."""
+
+
+_BY_KIND: dict[str, type[Error]] = {
+    "corrupt": CorruptError,
+    "unsupported": UnsupportedError,
+    "refused": RefusedError,
+    "limit": LimitError,
+    "unavailable": DeviceUnavailableError,
+    "device": DeviceError,
+    "out_of_memory": OutOfMemoryError,
+    "invalid_argument": ArgumentError,
+}
+
+
+def from_native(kind: str, message: str, errno: int) -> Exception:
+    """The extension module calls this for each error of the core."""
+    return OSError(errno, message) if kind == "io" else _BY_KIND.get(kind, Error)(message)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__package__") == __package__)
+
+
+def warn(message: str) -> None:
+    """Warns, and points at the line that called into the package."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    level = next((level for level, frame in enumerate(frames, 1) if not _is_ours(frame)), 1)
+    warnings.warn(message, stacklevel=level)
+
+
+@contextlib.contextmanager
+def releasing_on_error() -> Iterator[None]:
+    """Keeps a traceback from holding a failed load's memory while the caller tries again."""
+    try:
+        yield
+    except BaseException as error:
+        seen = set()
+        cause: BaseException | None = error
+        while cause is not None and id(cause) not in seen:
+            seen.add(id(cause))
+            for frame, _ in traceback.walk_tb(cause.__traceback__):
+                if _is_ours(frame):
+                    with contextlib.suppress(RuntimeError):  # The frame is still running.
+                        frame.clear()
+            cause = cause.__context__
+        raise

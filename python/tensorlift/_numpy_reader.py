@@ -1,0 +1,57 @@
+"""Reads named tensors into NumPy, for safe_open. Needs no torch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from . import _native
+from ._errors import UnsupportedError
+from ._progress import Meter
+from ._settings import Settings
+
+_DTYPES = frozenset(
+    (
+        *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+        *("float16", "float32", "float64", "complex64", "complex128", "bool"),
+    )
+)
+
+
+class NumpyReader:
+    def __init__(self, checkpoint: _native.Checkpoint, settings: Settings) -> None:
+        self._checkpoint = checkpoint
+        self._settings = settings
+
+    def read(self, names: list[str], meter: Meter) -> list[Any]:
+        return [self._read_one(name, meter) for name in names]
+
+    def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]]:
+        return self.read
+
+    def own(self, part: Any) -> Any:
+        return numpy.array(part, order="C")
+
+    def _read_one(self, name: str, meter: Meter) -> Any:
+        subject = f"{self._checkpoint.name}: tensor {_native.quote(name)}"
+        settings = self._settings
+        request, fields = _native.Request.array(self._checkpoint, name)
+        if fields is None:
+            raise UnsupportedError(
+                f"{subject} is not a plain dense tensor, so NumPy cannot hold it"
+            )
+        reference, saved, offset, shape, strides, _ = fields
+        request.place(_native.MapLocation("cpu"), {}, False)
+        ((_, number, size_bytes, *_),) = request.arrange(settings.cast, True, [(True, True)])
+        dtype, width, *_ = _native.DTYPES[number]
+        if dtype not in _DTYPES:
+            remedy = '; pass dtype="float32" to cast it' if "float" in dtype else ""
+            raise UnsupportedError(f"{subject} is {dtype}, which NumPy lacks{remedy}")
+
+        flat = numpy.empty(-(-size_bytes // width), dtype)
+        lane = (_native.cpu_device(), [0], [flat.ctypes.data])
+        request.fill([lane], settings.host_budget, settings.verify, meter)
+        start = request.reference(reference)[3] // _native.DTYPES[saved][1] + offset
+        if 0 in shape:
+            return numpy.empty(shape, dtype)
+        return numpy.ndarray(shape, dtype, flat, start * width, [step * width for step in strides])

@@ -1,0 +1,177 @@
+"""Replaces those of torch's rebuild functions that assume a storage, a dtype or a device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import _native
+from ._blocks import DTYPES
+from ._chooser import ask
+from ._errors import CorruptError, UnsupportedError, warn
+from ._placement import Placement
+from ._targets import Route
+from ._views import Views, upload
+
+STORAGE_CLASSES = frozenset(name for _, _, name, _ in _native.DTYPES if name)
+
+# The methods of Rebuilder, by the function of torch._utils that each replaces.
+REPLACED = {
+    "_rebuild_tensor": "tensor",
+    "_rebuild_tensor_v2": "tensor",
+    "_rebuild_tensor_v3": "typed_tensor",
+    "_rebuild_qtensor": "quantized",
+    "_rebuild_sparse_tensor": "sparse",
+    "_rebuild_nested_tensor": "nested",
+    "_rebuild_meta_tensor_no_storage": "meta",
+    "_rebuild_wrapper_subclass": "wrapper_subclass",
+    "_rebuild_device_tensor_from_cpu_tensor": "from_cpu_tensor",
+    "_rebuild_device_tensor_from_numpy": "from_numpy",
+    "_rebuild_xla_tensor": "from_numpy",
+}
+
+
+class Rebuilder:
+    """With `checked`, indices and offsets that the file supplies are validated."""
+
+    def __init__(self, views: Views, placement: Placement, checked: bool) -> None:
+        self.views = views
+        self.name = views.blocks.name
+        self._placement = placement
+        self._checked = checked
+        cast = views.blocks.settings.cast
+        self._cast: torch.dtype | None = None if cast is None else DTYPES[cast]
+
+    def find(self, module: str, name: str) -> Any:
+        """What stands in for a global, or None."""
+        if name in STORAGE_CLASSES:
+            return torch.serialization.StorageType(name)
+        if module == "torch._utils" and name in REPLACED:
+            method: Callable[..., Any] = getattr(self, REPLACED[name])
+            return method
+        return None
+
+    def tensor(
+        self,
+        storage: Any,
+        offset: int,
+        shape: Any,
+        strides: Any,
+        requires_grad: bool = False,
+        hooks: Any = None,
+        metadata: Any = None,
+    ) -> torch.Tensor:
+        return self.typed_tensor(
+            storage, offset, shape, strides, requires_grad, hooks, None, metadata
+        )
+
+    def typed_tensor(
+        self,
+        storage: Any,
+        offset: int,
+        shape: Any,
+        strides: Any,
+        requires_grad: bool,
+        hooks: Any,
+        dtype: torch.dtype | None,
+        metadata: Any = None,
+    ) -> torch.Tensor:
+        reference = self.views.reference_of(storage)
+        if reference is not None:
+            tensor = self.views.tensor(reference, dtype, offset, shape, strides)
+        else:  # The pickle made this storage by itself.
+            flat = torch.empty(
+                0, dtype=dtype or storage.dtype, device=storage._untyped_storage.device
+            )
+            view = flat.set_(storage._untyped_storage).as_strided(shape, strides, offset).data
+            tensor = self._place(view, str(view.device))
+        tensor.requires_grad = requires_grad
+        if metadata:
+            torch._utils.set_tensor_metadata(tensor, metadata)
+        tensor._backward_hooks = hooks
+        return tensor
+
+    def quantized(self, storage: Any, *arguments: Any) -> Any:
+        if not isinstance(storage, torch.TypedStorage):
+            raise UnsupportedError(
+                f"{self.name}: a quantized tensor needs a device with storage; load it to the CPU"
+            )
+        return torch._utils._rebuild_qtensor(storage, *arguments)
+
+    def sparse(self, layout: torch.layout, data: tuple[Any, ...]) -> torch.Tensor:
+        is_coo = layout == torch.sparse_coo
+        values = data[1 if is_coo else 2]
+        if values.is_cpu and self.views.blocks.keeps_sparse_on_cpu:
+            warn(f"{self.name}: a sparse tensor stays on the CPU, because DirectML has none")
+        options = {
+            "device": values.device,
+            "check_invariants": self._checked and not values.is_meta,
+        }
+        if is_coo:
+            coalesced = data[3] if len(data) > 3 else None
+            return torch.sparse_coo_tensor(*data[:3], is_coalesced=coalesced, **options)
+        return torch.sparse_compressed_tensor(*data, layout=layout, **options)
+
+    def nested(
+        self,
+        buffer: torch.Tensor,
+        sizes: torch.Tensor,
+        strides: torch.Tensor,
+        offsets: torch.Tensor,
+    ) -> torch.Tensor:
+        if self._checked and sizes.dim() > 0:
+            rows = zip(sizes.tolist(), strides.tolist(), offsets.tolist(), strict=True)
+            for shape, steps, offset in rows:
+                last = offset + sum((n - 1) * step for n, step in zip(shape, steps, strict=True))
+                if min(offset, 0, *shape, *steps) < 0 or (
+                    0 not in shape and last >= buffer.numel()
+                ):
+                    raise CorruptError(f"{self.name}: a nested tensor reaches outside its storage")
+        return torch._nested_view_from_buffer(buffer, sizes, strides, offsets)
+
+    def meta(
+        self, dtype: torch.dtype, shape: Any, strides: Any, requires_grad: bool
+    ) -> torch.Tensor:
+        return torch.empty_strided(
+            shape,
+            strides,
+            dtype=self._after_cast(dtype),
+            device="meta",
+            requires_grad=requires_grad,
+        )
+
+    def wrapper_subclass(self, cls: type, dtype: torch.dtype, *arguments: Any) -> Any:
+        *geometry, saved, requires_grad = arguments
+        device = self._placement.target_of_tag(str(saved)).device
+        return torch._utils._rebuild_wrapper_subclass(
+            cls, self._after_cast(dtype), *geometry, device, requires_grad
+        )
+
+    def from_cpu_tensor(
+        self, data: torch.Tensor, dtype: torch.dtype, _saved: str, requires_grad: bool
+    ) -> torch.Tensor:
+        """The core has placed `data` as if it had been saved from that device."""
+        return data.to(self._after_cast(dtype)).requires_grad_(requires_grad)
+
+    def from_numpy(self, data: Any, dtype: torch.dtype, saved: str, requires_grad: bool) -> Any:
+        tensor = torch.from_numpy(data).to(dtype)
+        return self._place(tensor, str(saved)).requires_grad_(requires_grad)
+
+    def _after_cast(self, dtype: torch.dtype) -> torch.dtype:
+        castable = dtype.is_floating_point and "float4" not in str(dtype)
+        return self._cast if self._cast is not None and castable else dtype
+
+    def _place(self, tensor: torch.Tensor, tag: str) -> torch.Tensor:
+        """Casts and places a tensor whose data was inside the pickle."""
+        tensor = tensor.to(self._after_cast(tensor.dtype))
+        chooser = self._placement.chooser
+        if chooser is None:
+            target = self._placement.target_of_tag(tag)
+        else:
+            target, storage = ask(self._placement, chooser, tensor.untyped_storage(), tag)
+            if storage is not None:
+                placed = torch.empty(0, dtype=tensor.dtype, device=storage.device)
+                return placed.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        if target.route is Route.HOST:
+            return tensor.cpu()
+        return upload(tensor, target, lambda: self.name)

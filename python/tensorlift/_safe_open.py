@@ -1,0 +1,188 @@
+"""tensorlift.safe_open: safetensors' interface, for every format."""
+
+import dataclasses
+import math
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, Protocol
+
+from . import _native
+from ._errors import ArgumentError, UnsupportedError, releasing_on_error
+from ._progress import Meter
+from ._settings import make_settings
+from ._sources import FileLike, Opened
+
+
+class _Reader(Protocol):
+    def read(self, names: list[str], meter: Meter) -> list[Any]:
+        """The tensors, each in memory of its own."""
+
+    def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]] | None:
+        """`read` as this thread would do it, or None if it must stay on this thread."""
+
+    def own(self, part: Any) -> Any:
+        """A packed copy of part of a tensor."""
+
+
+class Slice:
+    """What `get_slice` returns. Indexing it reads the whole tensor, and keeps the part."""
+
+    def __init__(self, file: "safe_open", name: str, dtype: int, shape: tuple[int, ...]) -> None:
+        self._file, self._name, self._dtype, self._shape = file, name, dtype, shape
+
+    def get_shape(self) -> list[int]:
+        return list(self._shape)
+
+    def get_dtype(self) -> str:
+        """The saved dtype's code in safetensors, or its torch name if it has none."""
+        name, _, _, code = _native.DTYPES[self._dtype]
+        return code or name
+
+    def __getitem__(self, index: Any) -> Any:
+        whole = self._file.get_tensor(self._name)
+        part = whole[index]
+        return part if part.shape == whole.shape else self._file._open_reader().own(part)
+
+
+class safe_open:
+    """Opens a checkpoint of any format, and reads its tensors by name, in safe mode.
+
+    Threads may share it. Each tensor owns its memory, and outlives the file.
+
+    Args:
+        f: What `tensorlift.load` takes. A file object must stay open.
+        framework: "pt" or "torch"; or "np" or "numpy", which works without torch.
+        device: Where tensors go.
+        dtype, host_budget, verify: As for `tensorlift.load`.
+        filename: safetensors' name for `f`.
+        backend: Accepted from callers of safetensors, and has no effect.
+    """
+
+    def __init__(
+        self,
+        f: FileLike | None = None,
+        framework: str = "pt",
+        device: Any = "cpu",
+        *,
+        dtype: Any = None,
+        host_budget: int | str | None = None,
+        verify: bool = True,
+        filename: FileLike | None = None,
+        backend: str | None = None,
+    ) -> None:
+        settings = dataclasses.replace(make_settings(host_budget, verify, dtype), unshared=True)
+        source: Any = filename if f is None else f
+        checkpoint = Opened(source, settings.verify).checkpoint
+        self._name = checkpoint.name
+        self._batch_bytes = settings.host_budget // 4
+        self._metadata = checkpoint.metadata()
+        self._tensors = {name: facts for name, *facts in checkpoint.tensors()}
+        self._reader: _Reader | None
+        if framework in ("pt", "torch", "pytorch"):
+            from ._torch_reader import TorchReader
+
+            self._reader = TorchReader(checkpoint, "cpu" if device is None else device, settings)
+        elif framework not in ("np", "numpy"):
+            raise ArgumentError(f'framework is "pt" or "numpy", not {framework!r}')
+        elif device is not None and str(device) not in ("cpu", "cpu:0"):
+            raise ArgumentError(f"NumPy arrays can only be on the CPU, not on {device}")
+        else:
+            from ._numpy_reader import NumpyReader
+
+            self._reader = NumpyReader(checkpoint, settings)
+
+    def __enter__(self) -> "safe_open":
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the file, once the reads in progress are over."""
+        self._reader = None
+
+    def keys(self) -> list[str]:
+        return sorted(self.offset_keys())
+
+    def offset_keys(self) -> list[str]:
+        """The names in the file's order."""
+        self._open_reader()
+        return list(self._tensors)
+
+    def metadata(self) -> dict[str, str] | None:
+        self._open_reader()
+        return dict(self._metadata) or None
+
+    def get_tensor(self, name: str) -> Any:
+        with releasing_on_error():
+            return self._open_reader().read([name], Meter())[0]
+
+    def get_tensors(self) -> dict[str, Any]:
+        return dict(self.tensors())
+
+    def get_slice(self, name: str) -> Slice:
+        self._open_reader()
+        if name not in self._tensors:
+            raise ArgumentError(f"{self._name}: no tensor is named {_native.quote(name)}")
+        dtype, shape, _ = self._tensors[name]
+        if not isinstance(dtype, int) or not isinstance(shape, tuple):
+            raise UnsupportedError(f"{self._name}: tensor {_native.quote(name)} is not dense")
+        return Slice(self, name, dtype, shape)
+
+    def tensors(self) -> Iterator[tuple[str, Any]]:
+        """Yields `(name, tensor)` in the file's order, and reads one batch ahead."""
+        batches = list(self._batches())
+        read = self._open_reader().for_another_thread()
+        if read is None or len(batches) < 2:
+            for batch in batches:
+                yield from _hand_over(batch, self._open_reader().read(batch, Meter()))
+            return
+        abandoned = threading.Event()
+
+        def check(_done_bytes: int, _total_bytes: int) -> None:
+            if abandoned.is_set():
+                raise CancelledError
+
+        with ThreadPoolExecutor(1, "tensorlift-read-ahead") as pool:
+            try:
+                ahead = pool.submit(read, batches[0], Meter(check))
+                for batch, following in zip(batches, [*batches[1:], None], strict=True):
+                    self._open_reader()
+                    values = ahead.result()
+                    if following is not None:
+                        ahead = pool.submit(read, following, Meter(check))
+                    yield from _hand_over(batch, values)
+            finally:
+                abandoned.set()
+
+    def _open_reader(self) -> _Reader:
+        reader = self._reader
+        if reader is None:
+            raise ArgumentError(f"{self._name}: the file is closed")
+        return reader
+
+    def _batches(self) -> Iterator[list[str]]:
+        """Small tensors are read together, but never two of one storage: they could be one."""
+        batch: list[str] = []
+        storages: set[object] = set()
+        batch_bytes = 0
+        for name, (dtype, shape, storage) in self._tensors.items():
+            size_bytes = self._batch_bytes
+            if isinstance(dtype, int) and isinstance(shape, tuple):
+                size_bytes = math.prod(shape) * _native.DTYPES[dtype][1]
+            if batch and (batch_bytes + size_bytes > self._batch_bytes or storage in storages):
+                yield batch
+                batch, storages, batch_bytes = [], set(), 0
+            batch.append(name)
+            storages.add(storage)
+            batch_bytes += size_bytes
+        if batch:
+            yield batch
+
+
+def _hand_over(names: list[str], values: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Lets go of each value as it is yielded, so that the caller alone decides when it is freed."""
+    values.reverse()
+    for name in names:
+        yield name, values.pop()

@@ -1,0 +1,108 @@
+"""Opens a checkpoint from a path or a file object."""
+
+import io
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import IO, Any, TypeAlias
+
+from . import _native
+
+FileLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
+
+
+def temporary_file() -> IO[bytes]:
+    """A nameless file. /var/tmp is on disk, where /tmp is often in RAM."""
+    return tempfile.TemporaryFile(dir=os.environ.get("TMPDIR") or "/var/tmp")
+
+
+class Opened:
+    """A checkpoint, and the way to leave its file object where torch.load would."""
+
+    def __init__(self, f: FileLike, verify: bool) -> None:
+        self._stream: tuple[Any, int] | None = None
+        if isinstance(f, str | bytes | os.PathLike):
+            self.checkpoint = _open_path(os.fsdecode(f), verify)
+        elif isinstance(f, io.TextIOBase):
+            raise TypeError('the file is open in text mode; open it with "rb"')
+        elif not hasattr(f, "read"):
+            what = "None" if f is None else f"of type {type(f).__name__}"
+            raise TypeError(f"the path is {what}; give a path or a binary file object")
+        elif (start := _position(f)) is None:
+            self.checkpoint = _spool(f, _name_of(f), verify)
+        else:
+            self._stream = f, start
+            self.checkpoint = _open_seekable(f, start, verify)
+
+    def finish(self) -> None:
+        if self._stream is not None:
+            stream, start = self._stream
+            stream.seek(start + self.checkpoint.end_offset)
+
+
+def _open_path(path: str, verify: bool) -> _native.Checkpoint:
+    # The core would copy a pipe too, but Ctrl-C could not stop it there.
+    if stat.S_ISFIFO(os.stat(path).st_mode):
+        with open(path, "rb") as pipe:
+            return _spool(pipe, path, verify)
+    return _native.open_path(path, verify)
+
+
+def _name_of(stream: Any) -> str:
+    name = getattr(stream, "name", None)
+    if name and isinstance(name, str | bytes | os.PathLike):
+        return os.fsdecode(name)
+    return f"<{type(stream).__name__}>"
+
+
+def _position(stream: Any) -> int | None:
+    """None for a stream that cannot seek."""
+    try:
+        # A gzip wrapper claims that it can, whatever lies under it.
+        for layer in (stream, getattr(stream, "fileobj", None)):
+            if hasattr(layer, "seekable") and not layer.seekable():
+                return None
+        position: int = stream.tell()
+        stream.seek(position)
+    except (AttributeError, OSError):
+        return None
+    return position
+
+
+def _spool(stream: Any, name: str, verify: bool) -> _native.Checkpoint:
+    with temporary_file() as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+        return _native.open_descriptor(copy.fileno(), 0, name, verify)
+
+
+def _open_seekable(stream: Any, start: int, verify: bool) -> _native.Checkpoint:
+    # Exact types only: a subclass or a wrapper may have a descriptor that is not its content.
+    name = _name_of(stream)
+    if type(stream) is io.BytesIO:
+        return _native.open_bytes(stream.getvalue(), start, name, verify)
+    buffered = type(stream) in (io.BufferedReader, io.BufferedRandom)
+    if type(stream.raw if buffered else stream) is io.FileIO:
+        stream.flush()
+        return _native.open_descriptor(stream.fileno(), start, name, verify)
+    stream.seek(0, os.SEEK_END)
+    size = max(stream.tell() - start, 0)
+    return _native.open_reader(_reader(stream, start), size, name, verify)
+
+
+def _reader(stream: Any, start: int) -> Callable[[int, int], bytes]:
+    lock = threading.Lock()
+
+    def read(offset: int, size: int) -> bytes:
+        pieces = []
+        with lock:
+            stream.seek(start + offset)
+            while size > 0 and (piece := stream.read(size)):
+                pieces.append(piece)
+                size -= len(piece)
+        return b"".join(pieces)
+
+    return read

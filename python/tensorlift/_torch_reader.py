@@ -1,0 +1,54 @@
+"""Reads named tensors into torch, for safe_open."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import _devices, _native
+from ._devices import DeviceLike
+from ._pipeline import build_safely, load_blocks
+from ._placement import Placement
+from ._progress import Meter
+from ._safe import AllowList
+from ._settings import Settings
+from ._targets import Route
+
+
+class TorchReader:
+    def __init__(
+        self, checkpoint: _native.Checkpoint, device: DeviceLike, settings: Settings
+    ) -> None:
+        self._checkpoint = checkpoint
+        self._settings = settings
+        self._placement = Placement(checkpoint, _devices.spell(device))
+        self._target = self._placement.target(_devices.spell(device))
+
+    def read(self, names: list[str], meter: Meter) -> list[Any]:
+        name = self._checkpoint.name
+        request = _native.Request.tensors(self._checkpoint, names)
+        allowed = AllowList(name, request, can_be_trusted=False)
+        blocks = load_blocks(name, request, self._placement, self._settings, meter)
+        return [
+            tensor.detach()
+            if isinstance(tensor, torch.nn.Parameter) or tensor.requires_grad
+            else tensor
+            for tensor in build_safely(blocks, self._placement, allowed)
+        ]
+
+    def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]] | None:
+        if self._target.route is Route.HOST:
+            return self.read
+        if self._target.route is not Route.CUDA:
+            return None  # Other back ends keep per-thread state that cannot be carried over.
+        # torch's allocator ties memory to the stream that was current when it was allocated.
+        stream = torch.cuda.current_stream(self._target.device)
+
+        def read_on_stream(names: list[str], meter: Meter) -> list[Any]:
+            with torch.cuda.stream(stream):
+                return self.read(names, meter)
+
+        return read_on_stream
+
+    def own(self, part: torch.Tensor) -> torch.Tensor:
+        return part.clone(memory_format=torch.contiguous_format)
