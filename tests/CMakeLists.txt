@@ -10,11 +10,13 @@ add_compile_options(-O0 -g1)
 add_library(tensorlift_substitute SHARED driver/api.cpp driver/machine.cpp)
 target_include_directories(tensorlift_substitute PUBLIC .)
 target_link_libraries(tensorlift_substitute PRIVATE tensorlift_internal)
+# As with the real driver, the library's declarations match these in their ABI, not in their names.
+target_compile_options(tensorlift_substitute PRIVATE
+  $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 set_target_properties(tensorlift_substitute PROPERTIES
   OUTPUT_NAME cuda
   SOVERSION 1
-  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/substitute
-  CXX_VISIBILITY_PRESET default)
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/substitute)
 
 add_library(tensorlift_fixtures STATIC
   support/fixtures.cpp support/pickle_writer.cpp support/zip_writer.cpp)

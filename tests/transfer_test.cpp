@@ -101,13 +101,12 @@ TEST(Threads, FollowTheAffinityMask) {
 }
 
 TEST(Threads, ASequentialSourceIsReadInOrderOnOne) {
-  Arrays arrays = arrays_of({kMiB, 40, kMiB, 40, 40});
-  arrays[1].device = arrays[2].device = arrays[4].device = "cuda:0";
+  const Arrays arrays = arrays_of({2 * kMiB, 40, 2 * kMiB, 40, 40});
   const Spied file(arrays);
   std::vector<std::uint64_t> offsets;
   file.source->sequential = true;
   file.source->before_read = [&](std::uint64_t, std::uint64_t at) { offsets.push_back(at); };
-  const Weights weights = file.checkpoint.load({.transfer = {.host_budget = kMiB, .threads = 4}});
+  const Weights weights = file.checkpoint.load(on_threads("cuda", 4));
   EXPECT_EQ(weights.stats.threads, 1U);
   EXPECT_TRUE(std::ranges::is_sorted(offsets)) << testing::PrintToString(offsets);
   EXPECT_TRUE(holds(weights, arrays));
