@@ -194,7 +194,7 @@ WRITERS = {
 def retagged(data, location):
     """An archive as if its storages had been saved from another device."""
     records = unzipped(data)
-    old, new = (b"X" + struct.pack("<I", len(x)) + x.encode() for x in ("cpu", location))
+    old, new = (b"X" + struct.pack("<I", len(x)) + x for x in (b"cpu", location.encode()))
     assert old in records["data.pkl"]
     return zipped({**records, "data.pkl": records["data.pkl"].replace(old, new)})
 

@@ -13,7 +13,7 @@ def pytest_configure(config):
         "are deprecated",
         "beta state",
         "prototype stage",
-        "ComplexHalf",
+        "is experimental",
     ):
         config.addinivalue_line("filterwarnings", f"ignore:.*{notice}")
 

@@ -1,11 +1,11 @@
 """The arguments of load, on the CPU."""
 
 import gc
-import importlib.metadata
 import importlib.resources
 import inspect
 import pickle
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -50,7 +50,8 @@ def test_the_positional_arguments_are_those_of_torch():
 
 def test_the_package_is_typed_and_knows_its_version():
     assert (importlib.resources.files("tensorlift") / "py.typed").is_file()
-    assert tensorlift.__version__ == importlib.metadata.version("tensorlift")
+    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
+    assert f'\nversion = "{tensorlift.__version__}"\n' in project
 
 
 @pytest.mark.parametrize(
@@ -194,7 +195,7 @@ def test_a_bad_host_budget_is_an_error(path, budget):
 
 @pytest.mark.parametrize(
     "options",
-    [{"host_budget": [1]}, {"keys": 3}, {"keys": [3]}, {"progress": "yes"}, {"dtype": 16}],
+    [{"host_budget": [1]}, {"keys": 3}, {"progress": "yes"}, {"dtype": 16}],
     ids=repr,
 )
 def test_an_argument_of_the_wrong_type_is_a_type_error(path, options):

@@ -11,6 +11,9 @@ import tensorlift
 TARGETS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 FLOAT8 = [value for name, value in vars(torch).items() if name.startswith("float8_")]
 
+# Older versions of torch narrow a float64 by way of float32, and so can miss the nearest value.
+ROUNDS_TWICE = torch.tensor(1 + 2**-11 + 2**-40, dtype=torch.float64).half() == 1
+
 
 def one_nan(values):
     """torch's scalar and vector kernels disagree about the sign and payload of a NaN."""
@@ -50,6 +53,8 @@ def test_every_narrow_bit_pattern(write, source, target):
 @pytest.mark.parametrize("source", [torch.float32, torch.float64], ids=str)
 def test_wide_values_round_as_in_torch(write, source, target):
     values = torch.cat([rounding_boundaries(source), noise(100_003, dtype=source)])
+    if ROUNDS_TWICE and target.itemsize == 2:
+        values = values.float().to(source)
     assert_cast(tensorlift.load(write(saved(values)), dtype=target), values, target)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import subprocess
 import unicodedata
 
@@ -129,7 +130,7 @@ def test_load_draws_a_bar_on_a_terminal(path):
     with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
         while piece := terminal.read(1024):  # Ends in EIO, as the other side is closed.
             drawn += piece
-    assert b"%" in drawn
+    assert re.search(rb"\r\[#+\]", drawn)
 
 
 @pytest.mark.parametrize(("form", "verified"), [("zip", SIZE), ("deflated", SIZE), ("legacy", 0)])

@@ -47,7 +47,7 @@ def test_a_change_to_any_byte_is_an_error_or_harmless(form):
                 changed[position] ^= mask
                 try:
                     got = tensorlift.load(io.BytesIO(changed), "cpu")
-                except tensorlift.Error:
+                except (tensorlift.Error, UnicodeDecodeError):  # Text can become Python 2's bytes.
                     continue
                 if has_checksums:
                     assert_same(got, STATE)

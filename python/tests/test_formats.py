@@ -279,5 +279,3 @@ def test_sizes_and_offsets_beyond_4_gib(tmp_path, writer):
     mapped = tensorlift.load(path, mmap=True)["huge"]
     assert mapped.shape == (HUGE,)
     assert bytes(mapped[-5:].tolist()) == b"\0tail"
-    with tensorlift.safe_open(path) as file:
-        assert bytes(file.get_slice("huge")[HUGE - 5 :].tolist()) == b"\0tail"

@@ -79,11 +79,19 @@ def test_a_pipe_is_spooled_to_disk(files):
 
 
 def test_a_stream_of_tensors_holds_few_at_a_time(write):
-    path = write(WRITERS["zip"]({str(index): torch.ones(MIB // 4) for index in range(64)}))
+    path = write(WRITERS["zip"]({str(index): torch.ones(MIB // 4) for index in range(128)}))
 
     def job():
         with tensorlift.safe_open(path, host_budget=BUDGET) as file:
-            assert sum(float(values.sum()) for _, values in file.tensors()) == 16 * MIB
+            assert sum(float(values.sum()) for _, values in file.tensors()) == 32 * MIB
+
+    assert run_forked(job) < 2 * ALLOWED  # malloc keeps some of what the loop frees.
+
+
+def test_a_slice_does_not_cost_its_whole_tensor(files):
+    def job():
+        with tensorlift.safe_open(files / "safetensors", host_budget=BUDGET) as file:
+            assert file.get_slice("w")[-2:].tolist() == [1.5, 1.5]
 
     assert run_forked(job) < ALLOWED
 

@@ -1,5 +1,6 @@
 """Files that ask for too much are refused before memory is spent; deep ones overflow no stack."""
 
+import contextlib
 import pickle
 import struct
 import threading
@@ -18,6 +19,7 @@ from assemble import (
     saved,
     storage,
     tensor,
+    with_state,
     zip_file,
     zipped,
 )
@@ -85,6 +87,25 @@ EMPTY_CLAIMS = {
     "string": lambda: legacy_file(Op(pickle.BINUNICODE + struct.pack("<I", GIB))),
     "memo index": lambda: zip_file(Op(pickle.LONG_BINGET + struct.pack("<I", GIB))),
     "bytearray(n)": lambda: zip_file(call("builtins.bytearray", GIB)),
+    "parameter state": lambda: zip_file(
+        with_state(call("torch.nn.parameter.Parameter"), (storage("0", 1), 0, (MIB,), (1,))), ONE
+    ),
+}
+
+
+def expanded(*shape, key="0", kind="Float"):
+    return tensor(storage(key, 1, kind=kind), shape, (0,) * len(shape))
+
+
+def zeros(*shape):
+    return expanded(*shape, key="1", kind="Long")
+
+
+# Each holds one element, seen many times over, where rebuilding might make a dense copy.
+EXPANSIONS = {
+    "device_tensor_from_cpu_tensor": (expanded(32 * MIB), torch.float64, "cpu", False),
+    "nested_tensor": (WEIGHT, zeros(MIB, 1), zeros(MIB, 1), zeros(MIB)),
+    "sparse_tensor": (torch.sparse_coo, (zeros(1, 16 * MIB), expanded(16 * MIB), (1,), True)),
 }
 
 
@@ -109,6 +130,18 @@ def test_a_size_that_the_file_cannot_back_is_not_allocated(write, name):
     assert run_forked(job) < 32 * MIB
 
 
+@pytest.mark.parametrize("function", EXPANSIONS)
+def test_an_expanded_tensor_is_not_made_dense(write, function):
+    graph = call(f"torch._utils._rebuild_{function}", *EXPANSIONS[function])
+    path = write(zip_file(graph, [*ONE, torch.tensor([0])]))
+
+    def job():
+        with contextlib.suppress(tensorlift.Error):
+            tensorlift.load(path)
+
+    assert run_forked(job) < 32 * MIB
+
+
 def test_a_large_memo_index_costs_nothing(write):
     path = write(zip_file(Op(pickle.LONG_BINPUT + struct.pack("<I", GIB), [1])))
     assert run_forked(lambda: assert_same(tensorlift.load(path), [1])) < 32 * MIB
@@ -117,14 +150,19 @@ def test_a_large_memo_index_costs_nothing(write):
 def test_a_record_cannot_inflate_past_its_size(write):
     data = zip_file(WEIGHT, [torch.zeros(MIB)], method=zipfile.ZIP_DEFLATED)
     path = write(with_record_size(data, b"data/0", 4))
-    run_forked(lambda: diagnosis(path, verify=False))
+
+    def job():
+        assert "checksum" in diagnosis(path)
+        assert_same(tensorlift.load(path, verify=False), torch.zeros(1))
+
+    run_forked(job)
 
 
 def test_zeros_that_compress_a_thousandfold_are_no_attack(write):
-    zeros = torch.zeros(24 * MIB)
-    graph = tensor(storage("0", zeros.numel()), (zeros.numel(),))
+    values = torch.zeros(24 * MIB)
+    graph = tensor(storage("0", values.numel()), (values.numel(),))
     assert_same(
-        tensorlift.load(write(zip_file(graph, [zeros], method=zipfile.ZIP_DEFLATED))), zeros
+        tensorlift.load(write(zip_file(graph, [values], method=zipfile.ZIP_DEFLATED))), values
     )
 
 

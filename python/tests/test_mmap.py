@@ -86,9 +86,8 @@ def test_a_cast_still_applies(write):
     assert_same(got, {"w": state["w"].half(), "n": state["n"]})
 
 
-def test_an_object_in_memory_cannot_be_mapped():
-    with pytest.raises(ValueError, match="mmap"):
-        tensorlift.load(io.BytesIO(saved(sample_state())), mmap=True)
+def test_an_object_in_memory_is_read_instead():
+    assert_same(tensorlift.load(io.BytesIO(saved(sample_state())), mmap=True), sample_state())
 
 
 CHANGES = {

@@ -174,6 +174,7 @@ def test_add_safe_globals_under_another_name(write, allow):
     assert_same(tensorlift.load(write(zip_file(call("old.place.Config", 3)))), Config(3))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch blocks no modules")
 def test_the_modules_that_torch_blocks_cannot_be_allowed(write, allow, marker):
     allow(os.mkdir)
     with pytest.raises(tensorlift.RefusedError):

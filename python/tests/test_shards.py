@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import re
 
 import pytest
 import torch
@@ -136,11 +135,16 @@ def test_a_damaged_shard_is_named(shard, damage, cause):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [b'{"weight_map": []}', b'{"weight_map": {"w": 1}}', b'{"weight_map": {"w": "on', b'{"a": 1}'],
+    ("text", "cause"),
+    [
+        (b'{"weight_map": []}', "weight_map"),
+        (b'{"model_type": "gpt2"}', "weight_map"),
+        (b'{"weight_map": {"w": 1}}', "file name"),
+        (b'{"weight_map": {"w": "on', "truncated"),
+    ],
 )
-def test_a_malformed_index(write, text):
-    assert re.search("json|weight_map|index", diagnosis(write(text, INDEX), tensorlift.Error))
+def test_a_malformed_index(write, text, cause):
+    assert cause in diagnosis(write(text, INDEX))
 
 
 def test_an_index_that_names_itself(write):

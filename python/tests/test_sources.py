@@ -98,7 +98,7 @@ def test_what_is_not_a_file_is_a_type_error(source, word):
 
 
 def test_a_file_in_text_mode_is_a_type_error(write):
-    with write(saved(1)).open() as file, pytest.raises(TypeError, match="binary"):
+    with write(saved(1)).open() as file, pytest.raises(TypeError, match="text mode"):
         tensorlift.load(file)
 
 
@@ -133,12 +133,12 @@ def test_legacy_checkpoints_follow_one_another(write, opener, weights_only):
 @pytest.mark.parametrize("opener", OPENERS)
 @pytest.mark.parametrize("prefix", [b"", b"header"], ids=["start", "middle"])
 def test_an_archive_is_left_where_torch_leaves_it(write, opener, prefix):
-    path = write(prefix + saved(sample_state()))
-    with OPENERS[opener](path) as ours, OPENERS[opener](path) as theirs:
+    data = saved(sample_state())
+    # Older versions of torch read an archive only from the start of a file.
+    with OPENERS[opener](write(prefix + data)) as ours, io.BytesIO(data) as theirs:
         ours.seek(len(prefix))
-        theirs.seek(len(prefix))
         assert_same(tensorlift.load(ours), torch_load(theirs))
-        assert ours.tell() == theirs.tell()
+        assert ours.tell() == len(prefix) + theirs.tell()
 
 
 def test_writes_still_in_a_buffer_are_seen():
