@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from assemble import saved
+from assemble import call, saved, storage, tensor, zip_file
 from compare import assert_same
 from support import HANG_SECONDS, KIB, diagnosis, noise, sample_state
 from torch.jit._script import script
@@ -110,6 +110,29 @@ def test_jit_load_refuses_a_fatal_dtype(device):
         tensorlift.jit.load(io.BytesIO(archive), device)
 
 
+@pytest.mark.parametrize("source", ["cpu_tensor", "numpy"])
+def test_a_fatal_dtype_saved_from_a_device_without_storage(device, source):
+    """torch saves such a tensor as float32 data and the dtype to convert it to."""
+    values = torch.arange(4.0)
+    data = values.numpy() if source == "numpy" else tensor(storage("0", 4), (4,))
+    function = f"torch._utils._rebuild_device_tensor_from_{source}"
+    archive = zip_file({"fatal": call(function, data, torch.bfloat16, "xla:0", False)}, [values])
+    with pytest.raises(tensorlift.UnsupportedError, match="bfloat16"):
+        tensorlift.load(io.BytesIO(archive), device)
+    got = tensorlift.load(io.BytesIO(archive), device, dtype=torch.float16)
+    assert_same(got, {"fatal": values.half()}, device, exact=False)
+
+
+def test_float64_depends_on_the_adapter(write, device, other_device, monkeypatch):
+    package = sys.modules["torch_directml"]
+    monkeypatch.setattr(package, "has_float64_support", lambda index: index == other_device.index)
+    path = write(saved(sample_state()))
+    message = diagnosis(path, tensorlift.UnsupportedError, map_location=device)
+    assert "float64" in message
+    assert "dtype=" in message
+    assert_same(tensorlift.load(path, other_device), sample_state(), other_device, exact=False)
+
+
 def test_a_cast_to_a_fatal_dtype_is_refused(device):
     with pytest.raises(tensorlift.UnsupportedError, match="bfloat16"):
         tensorlift.load(io.BytesIO(saved(noise(4))), device, dtype=torch.bfloat16)
@@ -138,6 +161,22 @@ def test_a_sparse_tensor_stays_on_the_cpu_with_a_warning(device, layout, weights
         got = tensorlift.load(io.BytesIO(saved(state)), device, weights_only=weights_only)
     assert_same(got["heads"], state["heads"], "cpu")
     assert_same(got["dense"], state["dense"], device, exact=False)
+
+
+def test_a_sparse_tensor_stays_on_the_cpu_under_a_callable(device):
+    sparse = torch.eye(3).to_sparse()
+    with pytest.warns(UserWarning, match="sparse"):
+        got = tensorlift.load(io.BytesIO(saved(sparse)), lambda *_: device)
+    assert_same(got, sparse, "cpu")
+
+
+def test_a_sparse_buffer_of_a_script_module_stays_on_the_cpu(device):
+    net = TiedNet()
+    net.register_buffer("heads", torch.eye(3).to_sparse())
+    with pytest.warns(UserWarning, match="sparse"):
+        module = tensorlift.jit.load(io.BytesIO(script(net).save_to_buffer()), device)
+    assert tensorlift.misplaced(module, device) == ["heads"]
+    assert_computes_like(module, net, device)
 
 
 def test_a_storage_split_over_adapters_is_not_copied_between_them(device, other_device):

@@ -1,6 +1,7 @@
 """jit.load: weights, constants and the devices in traced code all follow map_location."""
 
 import io
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -32,6 +33,58 @@ class Containers(TiedNet):
         return self.last(x) * self.parts[0] + self.parts[1][0] - self.parts[2]["key"]
 
 
+class Pair(NamedTuple):
+    gain: torch.Tensor
+    bias: torch.Tensor
+
+
+class Named(TiedNet):
+    pair: Pair
+
+    def __init__(self):
+        super().__init__()
+        self.pair = Pair(torch.rand(4), torch.rand(4))
+
+    def forward(self, x):
+        return self.last(x) * self.pair.gain + self.pair.bias
+
+
+class Offset:
+    def __init__(self, values: torch.Tensor):
+        self.values = values
+
+
+class Boxed(TiedNet):
+    """Holds a tensor in an instance of a TorchScript class."""
+
+    def __init__(self):
+        super().__init__()
+        self.offset = Offset(torch.rand(4))
+
+    def forward(self, x):
+        return self.last(x) + self.offset.values
+
+
+class Restored(torch.nn.Module):
+    """Computes an attribute from the saved data while it is loaded."""
+
+    def __init__(self):
+        super().__init__()
+        self.doubled = torch.rand(4)
+
+    @torch.jit.export
+    def __getstate__(self):
+        return self.doubled / 2, self.training
+
+    @torch.jit.export
+    def __setstate__(self, state: tuple[torch.Tensor, bool]):
+        self.doubled = state[0] * 2
+        self.training = state[1]
+
+    def forward(self, x):
+        return x * self.doubled
+
+
 class Labelled(TiedNet):
     def forward(self, x):
         return self.first(x), "cuda:99"
@@ -40,6 +93,9 @@ class Labelled(TiedNet):
 FORMS = {
     "scripted": (TiedNet, script),
     "containers": (Containers, script),
+    "namedtuple": (Named, script),
+    "instance": (Boxed, script),
+    "setstate": (Restored, script),
     "traced": (Factory, lambda net: trace(net, INPUT)),
     "frozen": (TiedNet, lambda net: freeze(script(net))),
 }
@@ -105,6 +161,12 @@ def test_a_module_traced_on_a_gpu_runs_on_the_device(write, device):
     net, archive = traced_on_a_gpu()
     module = tensorlift.jit.load(write(deflated(archive)), {"cuda": device})
     assert_computes_like(module, net, device)
+
+
+def test_a_callable_may_return_the_device(other_device):
+    net, archive = traced_on_a_gpu()
+    module = tensorlift.jit.load(io.BytesIO(archive), lambda *_: other_device)
+    assert_computes_like(module, net, other_device)
 
 
 def test_none_restores_the_saved_device(other_device):

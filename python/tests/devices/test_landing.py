@@ -69,7 +69,7 @@ def test_the_rare_dtypes(device, kind):
 @pytest.mark.kinds(*fake.WITH_EVERY_DTYPE)
 def test_conjugate_and_negative_views_keep_their_values(device, kind):
     values = torch.randn(5, dtype=torch.complex64)
-    assert_lands(saved([values.conj(), values.conj().imag]), device, kind)
+    assert_lands(saved([values.conj(), values.clone().conj().imag]), device, kind)
 
 
 @both_modes

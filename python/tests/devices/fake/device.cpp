@@ -175,7 +175,7 @@ const c10::Storage& memory_of(const Tensor& tensor) {
 
 c10::Storage new_memory(std::size_t size, c10::Device device) {
   const c10::DeviceGuard guard(device);
-  return c10::Storage(c10::Storage::use_byte_size_t{}, size, &heap, /*resizable=*/true);
+  return {c10::Storage::use_byte_size_t{}, static_cast<std::int64_t>(size), &heap, true};
 }
 
 // Points `tensor` at a part of `memory`.
@@ -246,7 +246,7 @@ const Tensor& resize(const Tensor& tensor, IntArrayRef sizes, optional<at::Memor
     const auto size = at::detail::computeStorageNbytesContiguous(sizes, tensor.itemsize());
     bind(tensor, new_memory(size, tensor.device()), sizes, c10::contiguous_strides(sizes), 0);
   }
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature.
 }
 
 Tensor copy(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
@@ -340,6 +340,15 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("view", view);
   library.impl("set_.source_Storage_storage_offset", set_strided);
   library.impl("set_.source_Storage", set_whole);
+}
+
+// `copy` honours these bits itself. torch would resolve them with another copy, without end.
+TORCH_LIBRARY_IMPL(aten, Conjugate, library) {
+  library.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
+TORCH_LIBRARY_IMPL(aten, Negative, library) {
+  library.impl("_copy_from", torch::CppFunction::makeFallthrough());
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {

@@ -43,7 +43,7 @@ def device(device_id=None):
 
 
 def has_float64_support(device_id=_DEFAULT):
-    return device_id == _DEFAULT
+    return 0 <= device_id < device_count()
 
 
 def _storage_hook(storage, dev=None, non_blocking=False):
