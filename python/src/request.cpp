@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 
+#include "base/dtype_traits.h"
 #include "formats/index.h"
 #include "transfer/transfer.h"
 
@@ -55,7 +56,8 @@ nb::object request_array(const OpenCheckpoint& checkpoint, nb::handle name) {
   const std::string text = from_str(name);
   const std::uint32_t id = stage(manifest, [&] { return manifest.index().tensor(text).dense; });
   Request request{checkpoint.manifest, {}, {}};
-  if (id == kNone || manifest.tensors[id].reference == kNone || manifest.tensors[id].is_lazy) {
+  if (id == kNone || manifest.tensors[id].reference == kNone || manifest.tensors[id].is_lazy ||
+      is_quantized(manifest.tensors[id].dtype)) {
     return nb::make_tuple(std::move(request), nb::none());
   }
   request.selection = select_tensors(manifest, {id});
@@ -100,9 +102,10 @@ bool is_contiguous(std::span<const std::int64_t> shape, std::span<const std::int
 // Returns (device, dtype, buffer_bytes, size_bytes, shape, strides) for each block. The shape is
 // its sole tensor's, or None; the strides are None too if that tensor is contiguous.
 nb::list arrange(Request& request, std::optional<int> cast, bool unshared,
+                 std::optional<std::pair<std::uint64_t, std::uint64_t>> window,
                  const std::vector<std::pair<bool, bool>>& traits) {
   const Manifest& manifest = *request.manifest;
-  LayoutOptions options{.unshared = unshared};
+  LayoutOptions options{.unshared = unshared, .window = window};
   if (cast) options.cast = static_cast<DType>(*cast);
   for (const auto& [typed, holds_sparse] : traits) options.traits.push_back({typed, holds_sparse});
   request.layout = stage(manifest, [&] {
@@ -236,7 +239,8 @@ void bind_request(nb::module_& module) {
       .def("globals", &list_globals)
       .def("meta_names", &meta_names)
       .def("place", &place)
-      .def("arrange", &arrange, nb::arg("cast").none(), nb::arg("unshared"), nb::arg("traits"))
+      .def("arrange", &arrange, nb::arg("cast").none(), nb::arg("unshared"),
+           nb::arg("window").none(), nb::arg("traits"))
       .def("bare_blocks", &bare_blocks)
       .def("map", &map_blocks)
       .def("fill", &fill)

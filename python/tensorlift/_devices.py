@@ -1,12 +1,13 @@
 """Turns the spellings of a device into a torch.device that is really there."""
 
 import operator
+import re
 from typing import TypeAlias
 
 import torch
 
 from . import _directml, _native
-from ._errors import ArgumentError, DeviceUnavailableError
+from ._errors import ArgumentError, DeviceUnavailableError, first_line
 
 DeviceLike: TypeAlias = str | int | torch.device
 
@@ -62,7 +63,7 @@ def _accelerator_types() -> tuple[str, ...]:
 def _count(kind: str) -> int | None:
     """None if torch has no module that can say."""
     module = getattr(torch, kind, None)
-    if not hasattr(module, "is_available") or module is None:
+    if module is None or not hasattr(module, "is_available"):
         return None
     if not module.is_available():
         return 0
@@ -73,7 +74,7 @@ def _open(name: str) -> torch.device:
     kind, _, digits = name.partition(":")
     if kind in ("cpu", "meta"):
         return CPU if kind == "cpu" else META
-    if digits and not (digits.isascii() and digits.isdigit()) or not kind.isidentifier():
+    if not re.fullmatch(r"\w+(:\d{1,5})?", name, re.ASCII):
         raise DeviceUnavailableError("torch knows no such device")
     index = int(digits) if digits else None
     if kind == "dml" and torch._C._get_privateuse1_backend_name() != "dml":
@@ -90,8 +91,7 @@ def _open(name: str) -> torch.device:
     try:
         found = torch.empty(0, dtype=torch.float32, device=wanted).device
     except (RuntimeError, ImportError, AssertionError) as error:
-        reason = str(error).partition("\n")[0][:200]
-        raise DeviceUnavailableError(f"torch cannot use it ({reason})") from error
+        raise DeviceUnavailableError(f"torch cannot use it ({first_line(error)})") from error
     if found.type != wanted.type or index not in (None, found.index or 0):
         raise DeviceUnavailableError(f"torch puts its tensors on {found}")
     return found

@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterator
 from types import FrameType
 
+from . import _native
+
 
 class Error(RuntimeError):
     """The base of tensorlift's errors. The system's own failures are plain OSError."""
@@ -60,6 +62,11 @@ _BY_KIND: dict[str, type[Error]] = {
 def from_native(kind: str, message: str, errno: int) -> Exception:
     """The extension module calls this for each error of the core."""
     return OSError(errno, message) if kind == "io" else _BY_KIND.get(kind, Error)(message)
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, fit to quote: it may repeat text from the file."""
+    return _native.printable(str(error).strip().partition("\n")[0][:300])
 
 
 def _is_ours(frame: FrameType) -> bool:

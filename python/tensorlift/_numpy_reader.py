@@ -9,6 +9,7 @@ from . import _native
 from ._errors import UnsupportedError
 from ._progress import Meter
 from ._settings import Settings
+from ._slicing import rows_for
 
 _DTYPES = frozenset(
     (
@@ -29,10 +30,10 @@ class NumpyReader:
     def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]]:
         return self.read
 
-    def own(self, part: Any) -> Any:
-        return numpy.array(part, order="C")
+    def read_part(self, name: str, index: Any) -> Any:
+        return self._read_one(name, Meter(), index)
 
-    def _read_one(self, name: str, meter: Meter) -> Any:
+    def _read_one(self, name: str, meter: Meter, index: Any = ...) -> Any:
         subject = f"{self._checkpoint.name}: tensor {_native.quote(name)}"
         settings = self._settings
         request, fields = _native.Request.array(self._checkpoint, name)
@@ -41,8 +42,11 @@ class NumpyReader:
                 f"{subject} is not a plain dense tensor, so NumPy cannot hold it"
             )
         reference, saved, offset, shape, strides, _ = fields
+        rows = rows_for(shape, strides, index)
         request.place(_native.MapLocation("cpu"), {}, False)
-        ((_, number, size_bytes, *_),) = request.arrange(settings.cast, True, [(True, True)])
+        ((_, number, size_bytes, *_),) = request.arrange(
+            settings.cast, True, rows.window, [(True, True)]
+        )
         dtype, width, *_ = _native.DTYPES[number]
         if dtype not in _DTYPES:
             remedy = '; pass dtype="float32" to cast it' if "float" in dtype else ""
@@ -53,5 +57,8 @@ class NumpyReader:
         request.fill([lane], settings.host_budget, settings.verify, meter)
         start = request.reference(reference)[3] // _native.DTYPES[saved][1] + offset
         if 0 in shape:
-            return numpy.empty(shape, dtype)
-        return numpy.ndarray(shape, dtype, flat, start * width, [step * width for step in strides])
+            return numpy.empty(shape, dtype)[index]
+        steps = [stride * width for stride in strides]
+        whole: Any = numpy.ndarray(rows.shape, dtype, flat, (start + rows.skipped) * width, steps)
+        part = whole[rows.subscript]
+        return part if part.shape == whole.shape else numpy.array(part, order="C")

@@ -7,7 +7,7 @@ from typing import Any
 from . import _native
 from ._blocks import HOST, Blocks, collector_paused
 from ._chooser import load_with_chooser
-from ._errors import CorruptError, Error, UnsupportedError
+from ._errors import CorruptError, Error, UnsupportedError, first_line
 from ._placement import Placement
 from ._progress import Meter
 from ._rebuild import Rebuilder
@@ -49,7 +49,7 @@ def build_safely(
     except (Error, UnicodeDecodeError, MemoryError, ImportError, Warning):
         raise
     except Exception as error:
-        reason = _native.printable(str(error).partition("\n")[0][:300])
+        reason = first_line(error)
         devices = {
             str(target.device) for target in blocks.targets if target.route is not Route.HOST
         }

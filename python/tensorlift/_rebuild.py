@@ -1,6 +1,7 @@
 """Replaces those of torch's rebuild functions that assume a storage, a dtype or a device."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -8,12 +9,15 @@ import torch
 from . import _native
 from ._blocks import DTYPES
 from ._chooser import ask
-from ._errors import CorruptError, UnsupportedError, warn
+from ._errors import CorruptError, LimitError, UnsupportedError, first_line, warn
 from ._placement import Placement
-from ._targets import Route
-from ._views import Views, upload
+from ._targets import Route, target_for
+from ._views import Views, check_dtype, upload
 
 STORAGE_CLASSES = frozenset(name for _, _, name, _ in _native.DTYPES if name)
+
+SPARSE_STAYS = "stays on the CPU, because DirectML has no sparse tensors"
+_FREE_ELEMENTS = 1 << 16
 
 # The methods of Rebuilder, by the function of torch._utils that each replaces.
 REPLACED = {
@@ -92,25 +96,31 @@ class Rebuilder:
         return tensor
 
     def quantized(self, storage: Any, *arguments: Any) -> Any:
-        if not isinstance(storage, torch.TypedStorage):
-            raise UnsupportedError(
-                f"{self.name}: a quantized tensor needs a device with storage; load it to the CPU"
-            )
-        return torch._utils._rebuild_qtensor(storage, *arguments)
+        on_cpu = (
+            isinstance(storage, torch.TypedStorage)
+            and storage._untyped_storage.device.type == "cpu"
+        )
+        with self._if_device_allows("quantized", storage, on_cpu):
+            return torch._utils._rebuild_qtensor(storage, *arguments)
 
     def sparse(self, layout: torch.layout, data: tuple[Any, ...]) -> torch.Tensor:
         is_coo = layout == torch.sparse_coo
         values = data[1 if is_coo else 2]
-        if values.is_cpu and self.views.blocks.keeps_sparse_on_cpu:
-            warn(f"{self.name}: a sparse tensor stays on the CPU, because DirectML has none")
+        self._refuse_expanded(*data[: 1 if is_coo else 2])
+        moved = values.is_cpu and self.views.blocks.keeps_sparse_on_cpu
+        if moved or not target_for(values.device).holds_sparse:
+            warn(f"{self.views.subject(values)}: {SPARSE_STAYS}")
+            data = tuple(part.cpu() if isinstance(part, torch.Tensor) else part for part in data)
+            values = data[1 if is_coo else 2]
         options = {
             "device": values.device,
             "check_invariants": self._checked and not values.is_meta,
         }
-        if is_coo:
-            coalesced = data[3] if len(data) > 3 else None
-            return torch.sparse_coo_tensor(*data[:3], is_coalesced=coalesced, **options)
-        return torch.sparse_compressed_tensor(*data, layout=layout, **options)
+        with self._if_device_allows("sparse", values, values.is_cpu):
+            if is_coo:
+                coalesced = data[3] if len(data) > 3 else None
+                return torch.sparse_coo_tensor(*data[:3], is_coalesced=coalesced, **options)
+            return torch.sparse_compressed_tensor(*data, layout=layout, **options)
 
     def nested(
         self,
@@ -120,14 +130,45 @@ class Rebuilder:
         offsets: torch.Tensor,
     ) -> torch.Tensor:
         if self._checked and sizes.dim() > 0:
+            self._refuse_expanded(sizes, strides, offsets)
             rows = zip(sizes.tolist(), strides.tolist(), offsets.tolist(), strict=True)
             for shape, steps, offset in rows:
                 last = offset + sum((n - 1) * step for n, step in zip(shape, steps, strict=True))
                 if min(offset, 0, *shape, *steps) < 0 or (
                     0 not in shape and last >= buffer.numel()
                 ):
-                    raise CorruptError(f"{self.name}: a nested tensor reaches outside its storage")
-        return torch._nested_view_from_buffer(buffer, sizes, strides, offsets)
+                    raise CorruptError(
+                        f"{self.views.subject(buffer)}: it reaches outside its storage"
+                    )
+        with self._if_device_allows("nested", buffer, buffer.is_cpu):
+            return torch._nested_view_from_buffer(buffer, sizes, strides, offsets)
+
+    def _refuse_expanded(self, *tensors: torch.Tensor) -> None:
+        """A few stored elements can pose as any number, and these are about to be visited."""
+        for tensor in tensors if self._checked else ():
+            steps = zip(tensor.shape, tensor.stride(), strict=True)
+            stored = 1 + sum(max(size - 1, 0) * stride for size, stride in steps)
+            if tensor.numel() > stored + _FREE_ELEMENTS:
+                raise LimitError(
+                    f"{self.views.subject(tensor)}: {stored} stored elements expand to "
+                    f"{tensor.numel()}, over the limit of {_FREE_ELEMENTS} more"
+                )
+
+    @contextlib.contextmanager
+    def _if_device_allows(self, kind: str, part: object, on_cpu: bool) -> Iterator[None]:
+        """The CPU holds every kind of tensor, so a failure there is the file's."""
+        try:
+            yield
+        except (RuntimeError, AttributeError) as error:
+            subject, reason = self.views.subject(part), first_line(error)
+            if on_cpu:
+                raise CorruptError(
+                    f"{subject}: this {kind} tensor is malformed: {reason}"
+                ) from error
+            raise UnsupportedError(
+                f"{subject}: its device cannot hold this {kind} tensor; put it on the CPU with "
+                f"device_map=, or leave it out with keys= ({reason})"
+            ) from error
 
     def meta(
         self, dtype: torch.dtype, shape: Any, strides: Any, requires_grad: bool
@@ -151,7 +192,11 @@ class Rebuilder:
         self, data: torch.Tensor, dtype: torch.dtype, _saved: str, requires_grad: bool
     ) -> torch.Tensor:
         """The core has placed `data` as if it had been saved from that device."""
-        return data.to(self._after_cast(dtype)).requires_grad_(requires_grad)
+        dtype = self._after_cast(dtype)
+        check_dtype(dtype, target_for(data.device), lambda: self.views.subject(data))
+        if dtype != data.dtype:
+            self._refuse_expanded(data)
+        return data.to(dtype).requires_grad_(requires_grad)
 
     def from_numpy(self, data: Any, dtype: torch.dtype, saved: str, requires_grad: bool) -> Any:
         tensor = torch.from_numpy(data).to(dtype)

@@ -105,9 +105,9 @@ class SafeBuilder(Builder):
         if not arguments:
             return
         first = arguments[0]
-        if function in _ALLOCATORS and (hasattr(first, "__index__") or type(first) is torch.Size):
-            if function in (bytes, bytearray) or not isinstance(first, torch.Tensor):
-                self._refuse("ask for memory that it does not fill")
+        is_size = hasattr(first, "__index__") and not isinstance(first, torch.Tensor)
+        if function in _ALLOCATORS and (is_size or type(first) is torch.Size):
+            self._refuse("ask for memory that it does not fill")
         if function in _CONTAINERS and hasattr(first, "shape"):
             self._refuse("unpack a tensor or an array")
         if function is codecs.encode and arguments[1:] not in (

@@ -21,12 +21,12 @@ class _Reader(Protocol):
     def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]] | None:
         """`read` as this thread would do it, or None if it must stay on this thread."""
 
-    def own(self, part: Any) -> Any:
-        """A packed copy of part of a tensor."""
+    def read_part(self, name: str, index: Any) -> Any:
+        """`tensor[index]`, in memory of its own."""
 
 
 class Slice:
-    """What `get_slice` returns. Indexing it reads the whole tensor, and keeps the part."""
+    """What `get_slice` returns. Indexing it reads the rows that the first index spans."""
 
     def __init__(self, file: "safe_open", name: str, dtype: int, shape: tuple[int, ...]) -> None:
         self._file, self._name, self._dtype, self._shape = file, name, dtype, shape
@@ -40,9 +40,8 @@ class Slice:
         return code or name
 
     def __getitem__(self, index: Any) -> Any:
-        whole = self._file.get_tensor(self._name)
-        part = whole[index]
-        return part if part.shape == whole.shape else self._file._open_reader().own(part)
+        with releasing_on_error():
+            return self._file._open_reader().read_part(self._name, index)
 
 
 class safe_open:

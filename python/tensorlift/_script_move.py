@@ -1,15 +1,19 @@
 """Swaps the CPU tensors of a freshly imported ScriptModule for their loaded counterparts."""
 
+import copy
+import enum
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from . import _native
 from ._blocks import Blocks
-from ._errors import UnsupportedError
+from ._errors import UnsupportedError, warn
 from ._placement import Placement
+from ._rebuild import SPARSE_STAYS
 from ._script_archive import Imported
-from ._targets import Route
+from ._targets import Route, Target
 from ._views import Views, upload
 
 
@@ -35,24 +39,27 @@ def move_tensors(
 class _Mover:
     def __init__(self, blocks: Blocks, on_host: list[torch.Tensor], placement: Placement) -> None:
         self._blocks = blocks
+        self._owner = ""  # What is being moved, for messages.
         self._views = Views(blocks)
         self._default = placement.default or blocks.targets[0]
         self._block_of = {base.untyped_storage()._cdata: i for i, base in enumerate(on_host)}
         self._moved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def move_attribute(self, module: Any, name: str) -> None:
+        self._owner = f"attribute {_native.quote(name)}"
         try:
             value = module.getattr(name)
             moved = self._move(value)
         except _Opaque:
             raise UnsupportedError(
-                f"{self._blocks.name}: attribute {name!r} is an object whose tensors cannot be "
+                f"{self._blocks.name}: {self._owner} is an object whose tensors cannot be "
                 "moved, such as packed quantized weights; load this module to the CPU"
             ) from None
         if moved is not value:
             module.setattr(name, moved)
 
     def move_constants(self, graph: Any) -> None:
+        self._owner = "a constant"
         for node in _constants(graph):
             kind = node.kindOf("value")
             if kind == "t":
@@ -70,6 +77,14 @@ class _Mover:
             return self._moved[value._cdata][1]
         if isinstance(value, torch.ScriptObject):
             raise _Opaque
+        if hasattr(value, "__dict__") and not isinstance(value, enum.Enum | tuple):
+            # An instance of a TorchScript class. Python has a copy, which must be stored back.
+            attributes = self._move(vars(value))
+            if attributes is vars(value):
+                return value
+            moved = copy.copy(value)
+            vars(moved).update(attributes)
+            return moved
         if not isinstance(value, list | tuple | dict):
             return value
         before = list(value.values() if isinstance(value, dict) else value)
@@ -88,16 +103,27 @@ class _Mover:
         target = self._default if block is None else self._blocks.targets[block]
         if target.route is Route.HOST:
             return tensor
-        if block is None:  # Made by a __setstate__, or built of several blocks.
-            moved = (
-                upload(tensor.detach(), target, lambda: self._blocks.name)
-                if plain
-                else tensor.detach().to(target.device)
-            )
+        if not plain:
+            return self._move_composite(tensor, target)
+        if block is None:  # Made by a __setstate__.
+            moved = upload(tensor.detach(), target, lambda: self._blocks.name)
         else:
             geometry = (int(tensor.storage_offset()), tensor.shape, tensor.stride())
             moved = self._views.of_block(block, tensor.dtype, *geometry)
         return moved.requires_grad_(tensor.requires_grad)
+
+    def _move_composite(self, tensor: torch.Tensor, target: Target) -> torch.Tensor:
+        subject = f"{self._blocks.name}: {self._owner}"
+        if not tensor.is_quantized and not target.holds_sparse:
+            warn(f"{subject}: {SPARSE_STAYS}")
+            return tensor
+        try:
+            return tensor.detach().to(target.device).requires_grad_(tensor.requires_grad)
+        except RuntimeError as error:
+            raise UnsupportedError(
+                f"{subject}: {target.device} cannot hold this sparse or quantized tensor; "
+                "load this module to the CPU"
+            ) from error
 
 
 class _Opaque(Exception):

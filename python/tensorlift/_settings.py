@@ -21,6 +21,7 @@ class Settings:
     cast: int | None = None
     mmap: bool = False
     unshared: bool = False  # Each tensor gets memory of its own.
+    window: tuple[int, int] | None = None  # Of a tensor: the elements to skip, and to read.
 
 
 def make_settings(host_budget: int | str | None, verify: bool, dtype: object = None) -> Settings:
@@ -34,6 +35,8 @@ def make_settings(host_budget: int | str | None, verify: bool, dtype: object = N
 
 
 def _cast_id(dtype: object) -> int:
+    if not isinstance(dtype, str | type) and not hasattr(dtype, "itemsize"):
+        raise TypeError(f"dtype takes a dtype or its name, not {dtype!r}")
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
     if name not in _CAST_TARGETS:
         raise ArgumentError(f"cannot cast to {dtype!r}; dtype takes {', '.join(_CAST_TARGETS)}")

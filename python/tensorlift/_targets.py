@@ -7,7 +7,7 @@ import functools
 import torch
 
 from . import _directml, _native
-from ._errors import DeviceError, Error, OutOfMemoryError
+from ._errors import DeviceError, Error, OutOfMemoryError, first_line
 
 
 class Route(enum.Enum):
@@ -40,7 +40,7 @@ class _TorchOutOfMemoryError(OutOfMemoryError, torch.cuda.OutOfMemoryError):  # 
 
 def device_failure(subject: str, device: torch.device, error: Exception) -> Error:
     """What to raise when torch fails to allocate or copy."""
-    text = str(error).partition("\n")[0]
+    text = first_line(error)
     # Only CUDA has an exception type for it; the others say it in words.
     signs = ("out of memory", "not enough memory", "can't allocate", "could not allocate")
     if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or any(

@@ -15,12 +15,16 @@ class _NoStorage:
     """Stands for a storage on a device that has none, on its way to a rebuild function."""
 
 
+def check_dtype(dtype: torch.dtype, target: Target, subject: Callable[[], str]) -> None:
+    if not target.holds(dtype):
+        raise UnsupportedError(
+            f"{subject()}: {target.device} cannot hold {dtype}; pass dtype= to cast it"
+        )
+
+
 def upload(tensor: torch.Tensor, target: Target, subject: Callable[[], str]) -> torch.Tensor:
     """A copy of a CPU tensor on the target. `subject` names it, should that fail."""
-    if not target.holds(tensor.dtype):
-        raise UnsupportedError(
-            f"{subject()}: {target.device} cannot hold {tensor.dtype}; pass dtype= to cast it"
-        )
+    check_dtype(tensor.dtype, target, subject)
     try:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device=target.device).copy_(tensor)
     except (RuntimeError, MemoryError) as error:
@@ -35,6 +39,7 @@ class Views:
         self._slices: dict[tuple[int, int, int], torch.UntypedStorage] = {}
         self._uploads: dict[tuple[Any, ...], torch.Tensor] = {}
         self._claimed: set[int] = set()
+        self._viewed: dict[int, int] = {}  # The block of each tensor made here, by its id.
 
     def storage(self, reference: int) -> Any:
         """What a persistent id loads as."""
@@ -57,6 +62,16 @@ class Views:
         """None for a storage that is not one of this checkpoint's."""
         return self._references.get(id(storage))
 
+    def subject(self, value: object) -> str:
+        """What a message calls a tensor or a storage of this checkpoint."""
+        reference = self.reference_of(value)
+        if reference is not None:
+            return self.blocks.subject(self.blocks.request.reference(reference)[0])
+        block = self._viewed.get(id(value))
+        if block is None:
+            block = next((i for i, base in enumerate(self.blocks.bases) if base is value), None)
+        return self.blocks.name if block is None else self.blocks.subject(block)
+
     def tensor(
         self,
         reference: int,
@@ -74,8 +89,11 @@ class Views:
             width = dtype.itemsize
         if self._is_slice(block, saved, start, size_bytes):
             storage = self._untyped(block, saved, start, size_bytes)
-            return self._on_storage(storage, dtype, offset, tuple(shape), tuple(strides))
-        return self.of_block(block, dtype, max(offset + start // width, 0), shape, strides)
+            tensor = self._on_storage(storage, dtype, offset, tuple(shape), tuple(strides))
+        else:
+            tensor = self.of_block(block, dtype, max(offset + start // width, 0), shape, strides)
+        self._viewed[id(tensor)] = block
+        return tensor
 
     def of_block(
         self,

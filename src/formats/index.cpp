@@ -210,11 +210,12 @@ std::string describe_storage(const Manifest& manifest, std::uint32_t storage) {
   std::string by_key = "storage " + quote(manifest.storages[storage].key);
   try {
     for (const Entry& entry : manifest.index().entries) {
-      if (entry.dense == kNone) continue;
-      const std::uint32_t reference = manifest.tensors[entry.dense].reference;
-      if (reference != kNone && manifest.references[reference].storage == storage) {
-        return entry.name.empty() ? "the tensor" : "tensor " + quote(entry.name);
-      }
+      const bool is_bare = entry.dense == kNone;
+      const std::uint32_t reference =
+          is_bare ? manifest.reference_at(entry.node) : manifest.tensors[entry.dense].reference;
+      if (reference == kNone || manifest.references[reference].storage != storage) continue;
+      const std::string kind = is_bare ? "storage" : "tensor";
+      return entry.name.empty() ? "the " + kind : kind + " " + quote(entry.name);
     }
   } catch (const Error&) {
     return by_key;  // The error being described matters more than a limit on names.

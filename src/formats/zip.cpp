@@ -104,6 +104,12 @@ class ZipReader {
   }
 
   bool is_big_endian() {
+    // No checksum covers names, and a damaged one would pass for a file without this record.
+    if (find("byteorder") == nullptr) {
+      for (const ZipMember& member : archive_.members()) {
+        if (member.size_bytes == std::string_view("big").size()) archive_.check_name(member);
+      }
+    }
     const std::string order = read_text("byteorder").value_or("little");
     if (order != "little" && order != "big") corrupt("the byte order {} is unknown", quote(order));
     return order == "big";

@@ -153,6 +153,16 @@ const ZipMember* ZipArchive::find(std::string_view key) const {
   return found == by_key_.end() ? nullptr : &members_[found->second];
 }
 
+void ZipArchive::check_name(const ZipMember& member) const {
+  const std::string header =
+      read_range(source_, member.header_offset, kZipLocalHeaderBytes + member.name.size(),
+                 "a record's header");
+  if (field<U16>(header, 26) != member.name.size() || !header.ends_with(member.name)) {
+    corrupt("the name of record {} is damaged; download or copy the file again",
+            quote(member.name));
+  }
+}
+
 Extent ZipArchive::locate(const ZipMember& member) const {
   check_readable(member);
   const std::string header =

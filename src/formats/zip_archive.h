@@ -43,6 +43,9 @@ class ZipArchive {
   // Where the member's data lies. Reads its local header.
   Extent locate(const ZipMember& member) const;
 
+  // Throws unless the member's local header gives the name that the directory does.
+  void check_name(const ZipMember& member) const;
+
  private:
   void read_members(std::uint64_t count);
   void bound_members(std::uint64_t directory_offset);

@@ -57,6 +57,14 @@ U16 to_bfloat16(float value) {
   return static_cast<U16>(choose((bits(value) & ~kSign) > kInfinity, 0x7fc0, rounded));
 }
 
+// Marks an inexact result in its lowest bit, so that rounding it again, to 16 bits, gives what
+// rounding once would have.
+float round_to_odd(double value) {
+  const auto nearest = static_cast<float>(value);
+  if (std::isnan(value) || double{nearest} == value) return nearest;
+  return real((bits(nearest) - (std::abs(double{nearest}) > std::abs(value) ? 1 : 0)) | 1);
+}
+
 float decode_float8(U8 code, DType dtype) {
   constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
   const auto scaled = [](int magnitude, int mantissa_bits, int bias) {
@@ -123,6 +131,7 @@ void swap_bytes(std::span<std::byte> bytes, DType dtype) {
 void cast(std::span<const std::byte> in, DType from, std::byte* out, DType to) {
   switch (from) {
     case DType::float64:
+      if (to != DType::float32) return cast_from<double>(in, out, to, round_to_odd);
       return cast_from<double>(in, out, to, [](double value) { return static_cast<float>(value); });
     case DType::float32: return cast_from<float>(in, out, to, [](float value) { return value; });
     case DType::float16:

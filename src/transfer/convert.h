@@ -10,7 +10,7 @@ namespace tensorlift {
 
 void swap_bytes(std::span<std::byte> bytes, DType dtype);
 
-// Casts every whole element of `in` as torch does: through float32, to nearest, ties to even.
+// Casts every whole element of `in` to the nearest value, with ties to even.
 // Requires is_cast_source(from) and is_cast_target(to).
 void cast(std::span<const std::byte> in, DType from, std::byte* out, DType to);
 
