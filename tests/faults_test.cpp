@@ -47,7 +47,7 @@ TEST_P(ReadFaults, WhileLoading) {
           error_of([&] { EXPECT_TRUE(holds(file.checkpoint.load(options), arrays)); });
       if (file.source->reads < failing && !error) break;
       ASSERT_NO_FATAL_FAILURE(assert_read_error(error));
-      ASSERT_TRUE(error && names_a_tensor(*error, arrays)) << error->what();
+      ASSERT_TRUE(names_a_tensor(*error, arrays));  // NOLINT(*-optional-access): asserted above.
       ASSERT_EQ(substitute::held(), "");
     }
     EXPECT_GT(failing, 1U);

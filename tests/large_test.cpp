@@ -89,7 +89,7 @@ class TailDevice : public Device {
 };
 
 TEST(Beyond4GiB, ARecordThatLongStreamsAndPassesItsChecksum) {
-  const auto device = std::make_shared<TailDevice>();
+  auto device = std::make_shared<TailDevice>();
   const Checkpoint checkpoint = Checkpoint::open(std::make_shared<SpySource>(huge_zip()));
   const Weights weights = checkpoint.load({.keys = Strings{"huge"},
                                            .transfer = {.host_budget = 4 * kMiB},

@@ -14,7 +14,7 @@ LoadOptions least_budget(const std::string& device) {
 
 LoadOptions on_threads(const std::string& device, unsigned threads) {
   return {.map_location = device,
-          .transfer = {.host_budget = threads * 900 * kKiB, .threads = threads}};
+          .transfer = {.host_budget = 900 * kKiB * threads, .threads = threads}};
 }
 
 std::string contents(Device& device, const Buffer& buffer) {
