@@ -69,6 +69,7 @@ def kind(request):
         importlib.import_module("torch_directml")
     else:
         fake.plug_in(kind)
+    torch.set_num_threads(1)  # Idle OpenMP threads spin, and would starve the engine's readers.
     # `panel` collects garbage for every test, which is slow while it has all of torch to scan.
     gc.freeze()
     return kind

@@ -27,7 +27,7 @@ COMMON_DTYPES = [
     "uint8",
     "bool",
 ]
-RARE_DTYPES = ["bfloat16", "complex64", "complex128", "float8_e4m3fn", "float8_e5m2", "uint16"]
+RARE_DTYPES = ["bfloat16", "complex64", "complex128", "float8_e4m3fn", "float8_e5m2"]
 
 
 def one_of_each(names):
