@@ -149,6 +149,28 @@ void verify(const Arguments& arguments) {
                  : fmt::format("; {} is readable but has no checksum", human_bytes(unchecked)));
 }
 
+void convert(const Arguments& arguments) {
+  const LoadOptions common = load_options(arguments);
+  ConvertOptions options{.dtype = common.dtype, .key = arguments.key, .transfer = common.transfer};
+  if (!arguments.max_shard_size.empty())
+    options.max_shard_bytes = parse_size(arguments.max_shard_size);
+  const Converted converted = [&] {
+    ProgressBar bar;
+    options.transfer.progress = bar.callback();
+    return Checkpoint::open(arguments.file, {.verify = options.transfer.verify})
+        .convert(arguments.output, options);
+  }();
+  std::vector<std::string> files;
+  files.reserve(converted.files.size());
+  for (const auto& file : converted.files) files.push_back(file.string());
+  if (arguments.json) {
+    return print_json(
+        {{"files", files}, {"tensors", converted.tensors}, {"bytes", converted.size_bytes}});
+  }
+  fmt::print("wrote {} tensors, {}, to {}\n", converted.tensors, human_bytes(converted.size_bytes),
+             printable_list(files));
+}
+
 void devices(const Arguments& arguments) {
   Json backends = Json::array();
   std::vector<std::vector<std::string>> rows = {{"DEVICE", "MEMORY", "DESCRIPTION"}};

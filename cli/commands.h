@@ -15,11 +15,15 @@ struct Arguments {
   std::vector<std::string> keys;
   std::string host_budget;
   bool no_verify = false;
+  std::string output;
+  std::string key;
+  std::string max_shard_size;
 };
 
 void inspect(const Arguments& arguments);
 void load(const Arguments& arguments);
 void verify(const Arguments& arguments);
+void convert(const Arguments& arguments);
 void devices(const Arguments& arguments);
 
 }  // namespace tensorlift::cli

@@ -35,13 +35,21 @@ int run(int argc, char** argv) {
                       "cpu, cuda[:N] or meta; by default, where each tensor was saved from");
   loading->add_option("--map", arguments.map, "FROM=TO, such as cuda:1=cpu; wins over --device")
       ->allow_extra_args(false);
-  loading->add_option("--dtype", arguments.dtype, "Cast floating tensors")
-      ->check(CLI::IsMember({"float64", "float32", "float16", "bfloat16"}));
   loading->add_option("--key", arguments.keys, "Load only this name, and what lies below it")
       ->allow_extra_args(false);
-  loading->add_option("--host-budget", arguments.host_budget, "RAM for staging (default 64MiB)");
-  loading->add_flag("--no-verify", arguments.no_verify, "Skip the checksums");
   with_file(add("verify", "Read every tensor and check its checksum", verify));
+  CLI::App* converting = with_file(add("convert", "Write the tensors as safetensors", convert));
+  converting->add_option("OUT", arguments.output, "The file to write")->required();
+  converting->add_option("--key", arguments.key,
+                         "Take what lies below this name, without the prefix");
+  converting->add_option("--max-shard-size", arguments.max_shard_size,
+                         "Split into shards, such as 5GB");
+  for (CLI::App* sub : {loading, converting}) {
+    sub->add_option("--dtype", arguments.dtype, "Cast floating tensors")
+        ->check(CLI::IsMember({"float64", "float32", "float16", "bfloat16"}));
+    sub->add_option("--host-budget", arguments.host_budget, "RAM for staging (default 64MiB)");
+    sub->add_flag("--no-verify", arguments.no_verify, "Skip the checksums");
+  }
   add("devices", "List the devices, and say why a back end is unavailable", devices);
 
   try {

@@ -5,7 +5,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
-                    src/build.cpp src/checkpoint.cpp src/devices.cpp src/module.cpp src/request.cpp)
+                    src/build.cpp src/checkpoint.cpp src/devices.cpp src/module.cpp
+                    src/moves.cpp src/request.cpp)
+set_target_properties(_native PROPERTIES UNITY_BUILD ON)
 target_link_libraries(_native PRIVATE tensorlift tensorlift_internal)
 # Other extensions in the process may carry other versions of fmt and libdeflate.
 target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)

@@ -1,6 +1,8 @@
 add_library(tensorlift STATIC
   api/checkpoint.cpp
+  api/convert.cpp
   api/load.cpp
+  api/save.cpp
   base/crc32.cpp
   base/dtype.cpp
   base/fail.cpp
@@ -11,6 +13,7 @@ add_library(tensorlift STATIC
   devices/device_name.cpp
   devices/read_back.cpp
   devices/registry.cpp
+  formats/arrays.cpp
   formats/diagnosis.cpp
   formats/index.cpp
   formats/json.cpp
@@ -20,10 +23,12 @@ add_library(tensorlift STATIC
   formats/open.cpp
   formats/rebuild.cpp
   formats/safetensors.cpp
+  formats/safetensors_writer.cpp
   formats/sharded.cpp
   formats/tar.cpp
   formats/zip.cpp
   formats/zip_archive.cpp
+  formats/zip_writer.cpp
   pickle/cost_meter.cpp
   pickle/graph.cpp
   pickle/reader.cpp
@@ -32,11 +37,13 @@ add_library(tensorlift STATIC
   placement/map_location.cpp
   placement/selection.cpp
   plan/plan.cpp
+  sink/gather.cpp
   source/cursor.cpp
   source/extent.cpp
   source/memory_source.cpp
   transfer/convert.cpp
   transfer/crew.cpp
+  transfer/drain.cpp
   transfer/ring.cpp
   transfer/transfer.cpp
   transfer/worker.cpp
@@ -46,6 +53,7 @@ add_library(tensorlift::tensorlift ALIAS tensorlift)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_sources(tensorlift PRIVATE
     base/system_linux.cpp
+    sink/output_file_linux.cpp
     source/file_source_linux.cpp
     source/mapping_linux.cpp
     source/page_cache_linux.cpp
@@ -53,6 +61,14 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 else()
   message(FATAL_ERROR "tensorlift builds on Linux only")
 endif()
+
+# Header-only fmt costs seconds in every translation unit, so each folder is compiled as one.
+set_target_properties(tensorlift PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+get_target_property(sources tensorlift SOURCES)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 
 target_compile_features(tensorlift PUBLIC cxx_std_20)
 target_compile_definitions(tensorlift PRIVATE TENSORLIFT_VERSION="${PROJECT_VERSION}")

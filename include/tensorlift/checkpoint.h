@@ -60,6 +60,12 @@ struct Weights {
   const Tensor& at(std::string_view name) const;
 };
 
+struct Converted {
+  std::vector<std::filesystem::path> files;  // With several shards, their index is the last.
+  std::size_t tensors = 0;
+  std::uint64_t size_bytes = 0;  // Of the tensors.
+};
+
 // An open, validated checkpoint. It runs nothing from the file. Copies share it, and any thread may
 // call any method, several at once. Every failure is an Error that names the file.
 class Checkpoint {
@@ -89,6 +95,10 @@ class Checkpoint {
 
   // Reads every storage, checks it against its checksum where it has one, and keeps nothing.
   TransferStats verify(const TransferOptions& options = {}) const;
+
+  // Writes the tensors, and no other values, as safetensors. Files are replaced atomically, and
+  // only once all are written.
+  Converted convert(const std::filesystem::path& path, const ConvertOptions& options = {}) const;
 
  private:
   explicit Checkpoint(std::shared_ptr<const Manifest> manifest) : manifest_(std::move(manifest)) {}

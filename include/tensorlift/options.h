@@ -52,4 +52,11 @@ struct LoadOptions {
   std::function<std::shared_ptr<Device>(std::string_view)> open_device = tensorlift::open_device;
 };
 
+struct ConvertOptions {
+  std::optional<DType> dtype{};       // Casts floating tensors.
+  std::string key{};                  // Takes only what lies below this name, and drops the prefix.
+  std::uint64_t max_shard_bytes = 0;  // Zero: one file. A larger tensor gets a shard to itself.
+  TransferOptions transfer{};         // Progress starts again with each shard.
+};
+
 }  // namespace tensorlift

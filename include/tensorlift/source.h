@@ -52,6 +52,10 @@ class Source {
   // A lazy, private, writable mapping of all the bytes, which outlives the source; or null.
   virtual std::shared_ptr<std::byte> map() const { return nullptr; }
 
+  // While the result lives, reads give today's bytes even if the file is rewritten. Null if this
+  // user could rewrite the source unnoticed.
+  virtual std::shared_ptr<void> preserve() const { return nullptr; }
+
  private:
   std::string name_;
 };

@@ -29,6 +29,7 @@ struct Memory {
 void bind_errors();
 void bind_checkpoint(nb::module_& module);
 void bind_devices(nb::module_& module);
+void bind_moves(nb::module_& module);
 void bind_request(nb::module_& module);
 
 // Takes over a new reference from the C API, or throws the error that the call left.
@@ -60,6 +61,17 @@ inline nb::object to_tuple(std::span<const std::int64_t> values) {
     PyTuple_SetItem(tuple.ptr(), position++, nb::int_(value).release().ptr());
   }
   return tuple;
+}
+
+// Options that call `progress(done_bytes)`, and let Ctrl-C cancel. They borrow `progress`.
+inline TransferOptions transfer_options(std::uint64_t host_budget, bool verify,
+                                        nb::handle progress) {
+  const auto report = [progress](std::uint64_t done_bytes, std::uint64_t /*total_bytes*/) {
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    progress(done_bytes);
+  };
+  return {.host_budget = host_budget, .verify = verify, .progress = report};
 }
 
 // Runs `work` with the GIL released.

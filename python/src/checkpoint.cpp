@@ -115,6 +115,16 @@ void bind_checkpoint(nb::module_& module) {
              return metadata;
            })
       .def("tensors", [](Self self) { return list_tensors(*self.manifest); })
+      .def("preserve",
+           [](Self self) -> nb::object {
+             nb::list guards;
+             for (const auto& source : self.manifest->sources) {
+               const std::shared_ptr<void> guard = without_gil([&] { return source->preserve(); });
+               if (!guard) return nb::none();
+               guards.append(Memory{{guard, nullptr}, 0});
+             }
+             return guards;
+           })
       .def("read_pickle",
            [](Self self) {
              const Manifest& manifest = *self.manifest;

@@ -23,8 +23,8 @@ class SharedStaging final : public Staging {
   std::shared_ptr<Pages> pages_;
 };
 
-// Calls `copy(slot, [(handle, buffer_offset, slot_offset, size_bytes), ...])`, which is done with
-// the slot when it returns.
+// Calls `copy(slot, [(handle, buffer_offset, slot_offset, size_bytes), ...])`, which knows the
+// direction, and is done with the slot when it returns.
 class CallbackDevice final : public Device {
  public:
   explicit CallbackDevice(nb::object copy) : copy_(std::move(copy)) {}
@@ -39,10 +39,7 @@ class CallbackDevice final : public Device {
     return std::make_unique<SharedStaging>(size_bytes);
   }
 
-  void submit(Staging& staging, Direction direction, std::span<const Copy> copies) override {
-    if (direction != Direction::to_device) {
-      fail(ErrorKind::unsupported, "the caller reads this device back");
-    }
+  void submit(Staging& staging, Direction /*direction*/, std::span<const Copy> copies) override {
     const nb::gil_scoped_acquire gil;
     nb::list listed;
     for (const Copy& copy : copies) {

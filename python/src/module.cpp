@@ -59,5 +59,6 @@ NB_MODULE(_native, module) {
   bind_checkpoint(module);
   bind_basics(module);
   bind_devices(module);
+  bind_moves(module);
   bind_request(module);
 }

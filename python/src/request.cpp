@@ -9,7 +9,6 @@
 #include <map>
 #include <set>
 
-#include "base/dtype_traits.h"
 #include "formats/index.h"
 #include "transfer/transfer.h"
 
@@ -50,18 +49,20 @@ Request request_tensors(const OpenCheckpoint& checkpoint, const nb::list& listed
   });
 }
 
-// A request for one tensor's values alone, and its fields; None if they do not say all of it.
-nb::object request_array(const OpenCheckpoint& checkpoint, nb::handle name) {
+// A request for these tensors' elements alone, and the fields of each; None for any that is not
+// plain, which the request leaves out.
+nb::object request_arrays(const OpenCheckpoint& checkpoint, const nb::list& names) {
   const Manifest& manifest = *checkpoint.manifest;
-  const std::string text = from_str(name);
-  const std::uint32_t id = stage(manifest, [&] { return manifest.index().tensor(text).dense; });
-  Request request{checkpoint.manifest, {}, {}};
-  if (id == kNone || manifest.tensors[id].reference == kNone || manifest.tensors[id].is_lazy ||
-      is_quantized(manifest.tensors[id].dtype)) {
-    return nb::make_tuple(std::move(request), nb::none());
+  const Index* index = without_gil([&] { return &manifest.index(); });
+  Ids plain;
+  nb::list fields;
+  for (const std::string& name : from_strs(names)) {
+    const std::uint32_t id = naming_file(manifest.name, [&] { return index->tensor(name).dense; });
+    const bool is_plain = id != kNone && manifest.tensors[id].is_plain();
+    if (is_plain) plain.push_back(id);
+    fields.append(is_plain ? dense_fields(manifest, manifest.tensors[id]) : nb::none());
   }
-  request.selection = select_tensors(manifest, {id});
-  return nb::make_tuple(std::move(request), dense_fields(manifest, manifest.tensors[id]));
+  return nb::make_tuple(Request{checkpoint.manifest, select_tensors(manifest, plain), {}}, fields);
 }
 
 nb::list list_globals(const Request& request) {
@@ -88,15 +89,6 @@ nb::list place(Request& request, const MapLocation& rules, const nb::dict& by_na
   nb::list names;
   for (const std::string& name : request.destinations.devices) names.append(to_str(name));
   return names;
-}
-
-bool is_contiguous(std::span<const std::int64_t> shape, std::span<const std::int64_t> strides) {
-  std::uint64_t step = 1;
-  for (std::size_t i = shape.size(); i-- > 0;) {
-    if (static_cast<std::uint64_t>(strides[i]) != step) return false;
-    step *= static_cast<std::uint64_t>(std::max<std::int64_t>(shape[i], 1));
-  }
-  return true;
 }
 
 // Returns (device, dtype, buffer_bytes, size_bytes, shape, strides) for each block. The shape is
@@ -149,12 +141,7 @@ void fill(const Request& request, const nb::list& lanes, std::uint64_t host_budg
     }
     devices.push_back(device);
   }
-  TransferOptions options{.host_budget = host_budget, .verify = verify};
-  options.progress = [progress](std::uint64_t done_bytes, std::uint64_t /*total_bytes*/) {
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    progress(done_bytes);
-  };
+  const TransferOptions options = transfer_options(host_budget, verify, progress);
   stage(*request.manifest,
         [&] { return transfer(*request.manifest, blocks, buffers, devices, options); });
 }
@@ -235,7 +222,7 @@ void bind_request(nb::module_& module) {
   nb::class_<Request>(module, "Request")
       .def_static("root", &request_root, nb::arg("checkpoint"), nb::arg("keys").none())
       .def_static("tensors", &request_tensors)
-      .def_static("array", &request_array)
+      .def_static("arrays", &request_arrays)
       .def("globals", &list_globals)
       .def("meta_names", &meta_names)
       .def("place", &place)

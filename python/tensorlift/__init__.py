@@ -19,9 +19,13 @@ from ._safe_open import safe_open
 
 if TYPE_CHECKING:
     from . import jit
+    from ._deferred import deferred
     from ._devices import device
     from ._load import load
+    from ._load_into import load_into
     from ._misplaced import misplaced
+    from ._offload import offload, on_device, restore
+    from ._save import save
 
 __all__ = [
     "ArgumentError",
@@ -34,15 +38,32 @@ __all__ = [
     "RefusedError",
     "UnsupportedError",
     "__version__",
+    "deferred",
     "device",
     "jit",
     "load",
+    "load_into",
     "misplaced",
+    "offload",
+    "on_device",
+    "restore",
     "safe_open",
+    "save",
 ]
 
 # These need torch, which NumPy users may not have, so they are imported on first use.
-_NEEDS_TORCH = {"device": "._devices", "jit": ".jit", "load": "._load", "misplaced": "._misplaced"}
+_NEEDS_TORCH = {
+    "deferred": "._deferred",
+    "device": "._devices",
+    "jit": ".jit",
+    "load": "._load",
+    "load_into": "._load_into",
+    "misplaced": "._misplaced",
+    "offload": "._offload",
+    "on_device": "._offload",
+    "restore": "._offload",
+    "save": "._save",
+}
 
 if not TYPE_CHECKING:
 

@@ -4,9 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import gc
-import mmap
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -15,8 +13,8 @@ from . import _native
 from ._devices import CPU
 from ._errors import DeviceError, Error, UnsupportedError
 from ._progress import Meter
+from ._scratch import lay_end_to_end, mapped_scratch
 from ._settings import Settings
-from ._sources import temporary_file
 from ._targets import Route, Target, device_failure, open_cuda, write_piece
 
 # By the core's numbers. None where this torch is too old to have the dtype.
@@ -28,6 +26,12 @@ _BLOCK_DTYPES = [
 ]
 
 HOST = Target(CPU, Route.HOST)
+
+
+def dtype_id(dtype: torch.dtype) -> int:
+    if dtype not in DTYPES:
+        raise UnsupportedError(f"{dtype} is not supported")
+    return DTYPES.index(dtype)
 
 
 @contextlib.contextmanager
@@ -65,7 +69,7 @@ class Blocks:
         # The base again, where it is already the block's one tensor.
         self.wholes: list[torch.Tensor | None] = [None] * len(self._specs)
         self.keeps_sparse_on_cpu = not all(target.holds_sparse for target in targets)
-        meter.total_bytes = sum(spec[3] for spec in self._specs)
+        meter.expect(sum(spec[3] for spec in self._specs))
 
     def __len__(self) -> int:
         return len(self._specs)
@@ -113,18 +117,27 @@ class Blocks:
         filled = [group for group in direct if self.targets[group[0]].route is not Route.META]
         self._fill([self._lane(group) for group in filled])
 
+    def sole_layout(self, block: int) -> tuple[Any, Any]:
+        """The shape of the tensor that fills the block, or None; its strides if not the usual."""
+        return self._specs[block][4:]
+
+    def fill(self, blocks: list[int]) -> None:
+        """Fills bases that the caller has supplied. The blocks have one target."""
+        if blocks:
+            self._fill([self._lane(blocks)])
+
+    def visit(self, blocks: list[int], visitor: Callable[[int, int, torch.Tensor], object]) -> None:
+        """Calls `visitor(block, first_element, piece)` for each piece, in any order."""
+        self._fill([(self._visiting(visitor), blocks, blocks)])
+
     def load_file_backed(self, blocks: list[int]) -> None:
         """Brings the blocks to CPU memory that the kernel can reclaim, whatever their targets."""
         self._check(blocks, HOST)
         rest = self._map(blocks, verify=self.settings.verify)
-        offsets = [0]
-        for block in rest:
-            offsets.append(offsets[-1] + (self.size_bytes(block) // 64 + 1) * 64)
         if not rest:
             return
-        with temporary_file() as file:
-            os.posix_fallocate(file.fileno(), 0, offsets[-1])  # A full disk is SIGBUS otherwise.
-            memory = mmap.mmap(file.fileno(), offsets[-1])
+        offsets = lay_end_to_end(map(self.size_bytes, rest))
+        memory = mapped_scratch(offsets[-1])
         for block, offset in zip(rest, offsets, strict=False):
             self._wrap(block, memory, offset)
         self._fill([(_native.cpu_device(), rest, self._addresses(rest))])
@@ -213,7 +226,7 @@ class Blocks:
     def _lane(self, blocks: list[int]) -> tuple[_native.Device, list[int], list[int]]:
         target = self.targets[blocks[0]]
         if target.route is Route.VIEWS:
-            return _native.callback_device(self._copy_slot), blocks, blocks
+            return self._visiting(self._write), blocks, blocks
         try:
             device = (
                 open_cuda(target.device) if target.route is Route.CUDA else _native.cpu_device()
@@ -226,17 +239,23 @@ class Blocks:
         self.request.fill(lanes, self.settings.host_budget, self.settings.verify, self.meter)
         self.meter.count(sum(self._specs[block][3] for lane in lanes for block in lane[1]))
 
-    def _copy_slot(self, slot: _native.Memory, copies: list[tuple[int, int, int, int]]) -> None:
-        for block, block_offset, slot_offset, size_bytes in copies:
-            base = self.bases[block]
-            width = base.element_size()
-            if size_bytes < width:
-                continue
-            count = size_bytes - size_bytes % width
-            piece = torch.frombuffer(slot, dtype=torch.uint8, count=count, offset=slot_offset)
-            if slot_offset % width:
-                piece = piece.clone()
-            try:
-                write_piece(base, block_offset // width, piece.view(base.dtype))
-            except (RuntimeError, MemoryError) as error:
-                raise device_failure(self.subject(block), base.device, error) from error
+    def _write(self, block: int, start: int, piece: torch.Tensor) -> None:
+        write_piece(self.bases[block], start, piece)
+
+    def _visiting(self, visitor: Callable[[int, int, torch.Tensor], object]) -> _native.Device:
+        def visit_slot(slot: Any, copies: list[tuple[int, int, int, int]]) -> None:
+            for block, block_offset, slot_offset, size_bytes in copies:
+                dtype = self.dtype(block)
+                count = size_bytes - size_bytes % dtype.itemsize
+                if count == 0:
+                    continue
+                piece = torch.frombuffer(slot, dtype=torch.uint8, count=count, offset=slot_offset)
+                if slot_offset % dtype.itemsize:
+                    piece = piece.clone()
+                try:
+                    visitor(block, block_offset // dtype.itemsize, piece.view(dtype))
+                except (RuntimeError, MemoryError) as error:
+                    device = self.targets[block].device
+                    raise device_failure(self.subject(block), device, error) from error
+
+        return _native.callback_device(visit_slot)

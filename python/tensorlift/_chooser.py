@@ -43,7 +43,12 @@ def ask(
             )
         target = placement.target(str(answer.device))
     else:
-        target = placement.target(tag if answer is None else _devices.spell(answer))
+        try:
+            name = tag if answer is None else _devices.spell(answer)
+        except TypeError:
+            message = f"map_location must return a storage, a device or None, not {answer!r}"
+            raise TypeError(message) from None
+        target = placement.target(name)
         answer = storage if target.route is Route.HOST else None
     placement.chosen[tag] = target
     return target, answer

@@ -36,7 +36,7 @@ class NumpyReader:
     def _read_one(self, name: str, meter: Meter, index: Any = ...) -> Any:
         subject = f"{self._checkpoint.name}: tensor {_native.quote(name)}"
         settings = self._settings
-        request, fields = _native.Request.array(self._checkpoint, name)
+        request, (fields,) = _native.Request.arrays(self._checkpoint, [name])
         if fields is None:
             raise UnsupportedError(
                 f"{subject} is not a plain dense tensor, so NumPy cannot hold it"

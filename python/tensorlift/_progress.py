@@ -18,6 +18,10 @@ class Meter:
         if self._report is not None:
             self._report(min(self._counted + done_bytes, self.total_bytes), self.total_bytes)
 
+    def expect(self, size_bytes: int) -> None:
+        """Announces passes to come. A total that was set beforehand stands, if it covers them."""
+        self.total_bytes = max(self.total_bytes, self._counted + size_bytes)
+
     def count(self, size_bytes: int) -> None:
         """Ends a pass that covered this many bytes."""
         self._counted += size_bytes

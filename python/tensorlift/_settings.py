@@ -11,7 +11,7 @@ from ._errors import ArgumentError
 Keys: TypeAlias = str | Iterable[str] | Callable[[str], bool] | None
 
 DTYPE_IDS = {name: number for number, (name, *_) in enumerate(_native.DTYPES)}
-_CAST_TARGETS = ("float64", "float32", "float16", "bfloat16")
+CAST_TARGETS = ("float64", "float32", "float16", "bfloat16")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +38,8 @@ def _cast_id(dtype: object) -> int:
     if not isinstance(dtype, str | type) and not hasattr(dtype, "itemsize"):
         raise TypeError(f"dtype takes a dtype or its name, not {dtype!r}")
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
-    if name not in _CAST_TARGETS:
-        raise ArgumentError(f"cannot cast to {dtype!r}; dtype takes {', '.join(_CAST_TARGETS)}")
+    if name not in CAST_TARGETS:
+        raise ArgumentError(f"cannot cast to {dtype!r}; dtype takes {', '.join(CAST_TARGETS)}")
     return DTYPE_IDS[name]
 
 

@@ -4,19 +4,14 @@ import io
 import os
 import shutil
 import stat
-import tempfile
 import threading
 from collections.abc import Callable
 from typing import IO, Any, TypeAlias
 
 from . import _native
+from ._scratch import temporary_file
 
 FileLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
-
-
-def temporary_file() -> IO[bytes]:
-    """A nameless file. /var/tmp is on disk, where /tmp is often in RAM."""
-    return tempfile.TemporaryFile(dir=os.environ.get("TMPDIR") or "/var/tmp")
 
 
 class Opened:
@@ -24,6 +19,7 @@ class Opened:
 
     def __init__(self, f: FileLike, verify: bool) -> None:
         self._stream: tuple[Any, int] | None = None
+        self.is_file = isinstance(f, str | bytes | os.PathLike) or _is_plain_file(f)
         if isinstance(f, str | bytes | os.PathLike):
             self.checkpoint = _open_path(os.fsdecode(f), verify)
         elif isinstance(f, io.TextIOBase):
@@ -79,13 +75,17 @@ def _spool(stream: Any, name: str, verify: bool) -> _native.Checkpoint:
         return _native.open_descriptor(copy.fileno(), 0, name, verify)
 
 
+def _is_plain_file(stream: Any) -> bool:
+    """Exact types only: a subclass or a wrapper may have a descriptor that is not its content."""
+    buffered = type(stream) in (io.BufferedReader, io.BufferedRandom)
+    return type(stream.raw if buffered else stream) is io.FileIO
+
+
 def _open_seekable(stream: Any, start: int, verify: bool) -> _native.Checkpoint:
-    # Exact types only: a subclass or a wrapper may have a descriptor that is not its content.
     name = _name_of(stream)
     if type(stream) is io.BytesIO:
         return _native.open_bytes(stream.getvalue(), start, name, verify)
-    buffered = type(stream) in (io.BufferedReader, io.BufferedRandom)
-    if type(stream.raw if buffered else stream) is io.FileIO:
+    if _is_plain_file(stream):
         stream.flush()
         return _native.open_descriptor(stream.fileno(), start, name, verify)
     stream.seek(0, os.SEEK_END)

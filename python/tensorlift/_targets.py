@@ -64,9 +64,13 @@ def open_cuda(device: torch.device) -> _native.Device:
     return _native.cuda_device(device.index, torch.cuda.current_stream(device).cuda_stream)
 
 
+def run_of(base: torch.Tensor, start: int, count: int) -> torch.Tensor:
+    """A flat view of a packed tensor: the one operation that the VIEWS route relies on."""
+    return base.as_strided((count,), (1,), int(base.storage_offset()) + start)
+
+
 def write_piece(base: torch.Tensor, start: int, piece: torch.Tensor) -> None:
-    """The one operation that the VIEWS route relies on."""
-    base.as_strided(piece.shape, (1,), start).copy_(piece)
+    run_of(base, start, len(piece)).copy_(piece)
 
 
 @functools.cache

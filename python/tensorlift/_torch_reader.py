@@ -41,7 +41,7 @@ class TorchReader:
         ]
 
     def read_part(self, name: str, index: Any) -> Any:
-        request, fields = _native.Request.array(self._checkpoint, name)
+        request, (fields,) = _native.Request.arrays(self._checkpoint, [name])
         if fields is None:
             return self.read([name], Meter())[0][index].clone()
         reference, dtype, offset, shape, strides, _ = fields

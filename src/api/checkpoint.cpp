@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "api/convert.h"
 #include "api/load.h"
 #include "formats/open.h"
 #include "tensorlift/tensorlift.h"
@@ -65,6 +66,12 @@ const std::map<std::string, std::string>& Checkpoint::metadata() const {
 
 Weights Checkpoint::load(const LoadOptions& options) const {
   return naming_file(manifest_->name, [&] { return load_weights(*manifest_, options); });
+}
+
+Converted Checkpoint::convert(const std::filesystem::path& path,
+                              const ConvertOptions& options) const {
+  return naming_file(manifest_->name,
+                     [&] { return convert_to_safetensors(*manifest_, path, options); });
 }
 
 TransferStats Checkpoint::verify(const TransferOptions& options) const {

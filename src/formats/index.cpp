@@ -31,9 +31,9 @@ struct Frame {
   std::size_t next = 0;
 };
 
-class Walker {
+class Namer {
  public:
-  explicit Walker(const Manifest& manifest)
+  explicit Namer(const Manifest& manifest)
       : manifest_(manifest), graph_(manifest.graph), seen_(graph_.size()), open_(graph_.size()) {}
 
   std::shared_ptr<const Index> run() {
@@ -203,7 +203,7 @@ const Entry& Index::tensor(std::string_view name) const {
 }
 
 std::shared_ptr<const Index> build_index(const Manifest& manifest) {
-  return Walker(manifest).run();
+  return Namer(manifest).run();
 }
 
 std::string describe_storage(const Manifest& manifest, std::uint32_t storage) {

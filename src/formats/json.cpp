@@ -11,9 +11,9 @@ namespace {
 
 using Type = JsonEvent::Type;
 
-class Walker final : public nlohmann::json::json_sax_t {
+class JsonWalker final : public nlohmann::json::json_sax_t {
  public:
-  Walker(std::string_view what, const std::function<void(const JsonEvent&)>& visit)
+  JsonWalker(std::string_view what, const std::function<void(const JsonEvent&)>& visit)
       : what_(what), visit_(visit) {}
 
   bool null() override { return report({Type::null, path_}); }
@@ -82,13 +82,21 @@ class Walker final : public nlohmann::json::json_sax_t {
 
 }  // namespace
 
+std::string json_string(std::string_view text) {
+  try {
+    return nlohmann::json(text).dump();
+  } catch (const nlohmann::json::type_error&) {
+    fail(ErrorKind::unsupported, "{} is not UTF-8, so JSON cannot hold it", quote(text));
+  }
+}
+
 void walk_json(const Source& source, std::uint64_t offset, std::uint64_t size_bytes,
                std::string_view what, const std::function<void(const JsonEvent&)>& visit) {
   if (size_bytes > limits::kJsonBytes) {
     fail(ErrorKind::limit, "{} has {} bytes, over the limit of {}", what, size_bytes,
          limits::kJsonBytes);
   }
-  Walker walker(what, visit);
+  JsonWalker walker(what, visit);
   walker.size_bytes = size_bytes;
   nlohmann::json::sax_parse(read_range(source, offset, size_bytes, what), &walker);
 }

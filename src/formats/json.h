@@ -24,4 +24,7 @@ struct JsonEvent {
 void walk_json(const Source& source, std::uint64_t offset, std::uint64_t size_bytes,
                std::string_view what, const std::function<void(const JsonEvent&)>& visit);
 
+// `text` as a JSON string. Throws `unsupported` unless it is UTF-8.
+std::string json_string(std::string_view text);
+
 }  // namespace tensorlift

@@ -49,10 +49,23 @@ std::string_view to_string(Format format) {
   return kNames.at(static_cast<std::size_t>(format));
 }
 
+bool is_contiguous(std::span<const std::int64_t> shape, std::span<const std::int64_t> strides) {
+  std::uint64_t step = 1;
+  for (std::size_t i = shape.size(); i-- > 0;) {
+    if (static_cast<std::uint64_t>(strides[i]) != step) return false;
+    step *= static_cast<std::uint64_t>(std::max<std::int64_t>(shape[i], 1));
+  }
+  return true;
+}
+
 void check_rank(std::uint64_t rank) {
   if (rank > limits::kRank) {
     fail(ErrorKind::limit, "a tensor is over the limit of {} dimensions", limits::kRank);
   }
+}
+
+bool Dense::is_plain() const {
+  return reference != kNone && !is_lazy && !is_quantized(dtype);
 }
 
 std::uint32_t Manifest::add_location(std::string_view tag) {

@@ -60,6 +60,9 @@ struct Dense {
   std::size_t first_dimension = 0;
   std::uint64_t count = 0;  // Of elements.
   std::uint64_t reach = 0;  // Elements from its first to its last, both included.
+
+  // Whether its values are just the elements in the file.
+  bool is_plain() const;
 };
 
 struct Record {
@@ -122,6 +125,9 @@ struct Manifest {
   mutable std::mutex index_mutex_;
   mutable std::shared_ptr<const Index> index_;
 };
+
+// Whether these are the strides that torch gives a new tensor of this shape.
+bool is_contiguous(std::span<const std::int64_t> shape, std::span<const std::int64_t> strides);
 
 // Throws `limit` if a tensor of this many dimensions is not accepted.
 void check_rank(std::uint64_t rank);

@@ -8,6 +8,7 @@
 #include "base/dtype_traits.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/arrays.h"
 #include "formats/json.h"
 #include "formats/readers.h"
 #include "source/cursor.h"
@@ -85,27 +86,14 @@ NodeId add_tensor(Manifest& manifest, const Listed& tensor, const Extent& extent
     if (shape.empty() || shape.back() % 2 != 0) corrupt("its shape {} splits a byte", shape);
     shape.back() /= 2;
   }
-  std::vector<std::int64_t> strides(shape.size());
-  std::uint64_t step = 1;
-  for (std::size_t i = shape.size(); i-- > 0;) {
-    strides[i] = static_cast<std::int64_t>(step);
-    step = checked_multiply(step, static_cast<std::uint64_t>(std::max<std::int64_t>(shape[i], 1)));
-  }
-  const std::uint64_t needed = std::ranges::count(shape, 0) != 0 ? 0 : packed_bytes(*dtype, step);
+  const Array array{tensor.name, *dtype, shape};
+  const std::uint64_t needed = array.size_bytes();
   if (needed != extent.size_bytes) {
     corrupt("its shape {} needs {} bytes, but its offsets span {}", shape, needed,
             extent.size_bytes);
   }
   require_range(*extent.source, extent.file_offset, extent.size_bytes, "its data");
-  const NodeId node = manifest.graph.add_node(Kind::external, {});
-  const std::uint32_t reference =
-      manifest.add_reference({.node = node,
-                              .storage = manifest.add_storage(tensor.name, "cpu", extent),
-                              .dtype = *dtype,
-                              .size_bytes = needed});
-  manifest.add_dense({.node = node, .reference = reference, .dtype = *dtype, .is_leaf = true},
-                     shape, strides);
-  return node;
+  return add_array(manifest, array, extent);
 }
 
 }  // namespace
@@ -149,9 +137,7 @@ void read_safetensors(Manifest& manifest, const Source& source) {
             source.size());
   }
   manifest.format = Format::safetensors;
-  manifest.root = manifest.graph.add_value(Kind::dict);
-  manifest.graph.add_edit(Kind::set_items, manifest.root, items);
-  manifest.pickle.reset();
+  set_root_dict(manifest, items);
   manifest.end_offset = source.size();
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/arrays.h"
 #include "formats/json.h"
 #include "formats/readers.h"
 
@@ -14,7 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using pickle::Item;
-using pickle::Kind;
 
 using WeightMap = std::vector<std::pair<std::string, std::string>>;
 
@@ -112,9 +112,7 @@ void read_sharded(Manifest& manifest, const Source& index, const fs::path& folde
     for (const std::string& name : shard.names) take(name, shard.items.at(name));
   }
   manifest.format = Format::sharded;
-  manifest.root = manifest.graph.add_value(Kind::dict);
-  manifest.graph.add_edit(Kind::set_items, manifest.root, merged);
-  manifest.pickle.reset();
+  set_root_dict(manifest, merged);
 }
 
 }  // namespace tensorlift

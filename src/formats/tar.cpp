@@ -87,7 +87,7 @@ std::span<const NodeId> fields(const Graph& graph, NodeId node, std::size_t coun
 }
 
 // What a persistent id can name.
-struct Object {
+struct TarObject {
   Reference reference;
   bool is_tensor = false;
   std::vector<std::int64_t> shape{};
@@ -116,7 +116,7 @@ class TarReader {
   }
 
  private:
-  Object& object(const Graph& graph, NodeId key_node) {
+  TarObject& object(const Graph& graph, NodeId key_node) {
     const std::string key = key_at(graph, key_node, "a key");
     const auto found = objects_.find(key);
     if (found == objects_.end()) corrupt("the storage or tensor {} is missing", quote(key));
@@ -156,7 +156,7 @@ class TarReader {
     for (std::uint64_t left = read_count(cursor); left > 0; --left) {
       Graph graph;
       const auto record = fields(graph, pickle::read(cursor, graph), 3);
-      Object tensor{object(graph, record[1]).reference, true};
+      TarObject tensor{object(graph, record[1]).reference, true};
       const auto rank = cursor.take<std::uint32_t>();
       check_rank(rank);
       cursor.take<std::uint32_t>();  // The rank was written as eight bytes.
@@ -175,7 +175,7 @@ class TarReader {
       manifest_.aliases[node] = manifest_.resolve_alias(items[0]);
       return;
     }
-    Object& named = object(manifest_.graph, id);
+    TarObject& named = object(manifest_.graph, id);
     if (named.first_node != kNone) {
       manifest_.aliases[node] = named.first_node;
       return;
@@ -194,7 +194,7 @@ class TarReader {
   Manifest& manifest_;
   const Source& source_;
   Members members_;
-  std::unordered_map<std::string, Object> objects_;
+  std::unordered_map<std::string, TarObject> objects_;
 };
 
 }  // namespace

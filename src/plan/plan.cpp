@@ -22,29 +22,17 @@ constexpr unsigned kMaxWorkers = 16;
 constexpr std::uint64_t kMaxBatchBytes = 512 * kKiB;
 constexpr std::uint64_t kMaxGapBytes = 8 * kKiB;
 
-void size_workers(Plan& plan, const Manifest& manifest, std::span<const Block> blocks,
-                  const TransferOptions& options) {
-  bool inflates = false;
-  bool casts = false;
-  std::uint64_t footprint = 0;
+Demand measure_demand(const Manifest& manifest, std::span<const Block> blocks) {
+  constexpr std::uint64_t kHeaderBytes = 256;  // A batch reads the headers between its records.
+  Demand demand;
   for (const Block& block : blocks) {
-    inflates |= manifest.storages[block.storage].extent.deflated;
-    casts |= block.is_cast();
-    plan.total_bytes += block.size_bytes;
-    footprint += std::max(block.size_bytes, block.buffer_bytes()) + 256;  // With its header.
+    const Extent& extent = manifest.storages[block.storage].extent;
+    demand.footprint_bytes += std::max(block.size_bytes, block.buffer_bytes()) + kHeaderBytes;
+    demand.inflates |= extent.deflated;
+    demand.casts |= block.is_cast();
+    demand.sequential |= extent.source->is_sequential();
   }
-  const std::uint64_t buffers = inflates || casts ? 3 : 2;
-  const std::uint64_t fixed = inflates ? Inflater::kMemoryBytes : 0;
-  const bool sequential = std::ranges::any_of(
-      manifest.sources, [](const auto& source) { return source->is_sequential(); });
-  const unsigned allowed = options.threads != 0 ? options.threads : usable_cpus();
-  const std::uint64_t affordable = options.host_budget / (buffers * kGoodBufferBytes + fixed);
-  const auto wanted =
-      std::min<std::uint64_t>({allowed, kMaxWorkers, affordable, 1 + (footprint / kMiB)});
-  plan.workers = sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
-  plan.buffer_bytes = std::bit_floor(std::min<std::uint64_t>(
-      {(options.host_budget / plan.workers - fixed) / buffers, kMaxRingBytes / 2 / plan.workers,
-       kMaxBufferBytes, 2 * (footprint + (2 * kDirectAlignment))}));
+  return demand;
 }
 
 // The blocks that have data, by device, then as they lie in the files.
@@ -128,11 +116,28 @@ void check_host_budget(std::uint64_t host_budget) {
   }
 }
 
+Sizing size_workers(const Demand& demand, const TransferOptions& options) {
+  check_host_budget(options.host_budget);
+  const std::uint64_t buffers = demand.inflates || demand.casts ? 3 : 2;
+  const std::uint64_t fixed = demand.inflates ? Inflater::kMemoryBytes : 0;
+  const unsigned allowed = options.threads != 0 ? options.threads : usable_cpus();
+  const std::uint64_t affordable = options.host_budget / (buffers * kGoodBufferBytes + fixed);
+  const auto wanted = std::min<std::uint64_t>(
+      {allowed, kMaxWorkers, affordable, 1 + (demand.footprint_bytes / kMiB)});
+  const unsigned workers = demand.sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
+  return {workers,
+          std::bit_floor(std::min<std::uint64_t>(
+              {(options.host_budget / workers - fixed) / buffers, kMaxRingBytes / 2 / workers,
+               kMaxBufferBytes, 2 * (demand.footprint_bytes + (2 * kDirectAlignment))}))};
+}
+
 Plan make_plan(const Manifest& manifest, std::span<const Block> blocks,
                const TransferOptions& options) {
-  check_host_budget(options.host_budget);
+  const Sizing sizing = size_workers(measure_demand(manifest, blocks), options);
   Plan plan;
-  size_workers(plan, manifest, blocks, options);
+  plan.workers = sizing.workers;
+  plan.buffer_bytes = sizing.buffer_bytes;
+  for (const Block& block : blocks) plan.total_bytes += block.size_bytes;
   Cutter cutter(plan);
   for (const std::uint32_t id : reading_order(manifest, blocks)) {
     cutter.add(id, blocks[id], manifest.storages[blocks[id].storage].extent);

@@ -57,6 +57,22 @@ struct Plan {
   }
 };
 
+// What a transfer needs of its workers.
+struct Demand {
+  std::uint64_t footprint_bytes = 0;  // All that will pass through their buffers.
+  bool inflates = false;
+  bool casts = false;
+  bool sequential = false;
+};
+
+struct Sizing {
+  unsigned workers;
+  std::size_t buffer_bytes;
+};
+
+// Shares out the host budget.
+Sizing size_workers(const Demand& demand, const TransferOptions& options);
+
 // Throws `invalid_argument` if no load could run within `host_budget`.
 void check_host_budget(std::uint64_t host_budget);
 

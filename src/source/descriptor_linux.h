@@ -1,11 +1,16 @@
-// An owned file descriptor.
+// An owned file descriptor, and the loops that system calls on one need.
 #pragma once
 
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cerrno>
+#include <cstdint>
+#include <span>
 #include <string>
 #include <utility>
+
+#include "base/fail.h"
 
 namespace tensorlift {
 
@@ -28,14 +33,33 @@ class Descriptor {
 
   bool valid() const { return number_ >= 0; }
 
+  // A name for the file, whether or not it has one.
+  std::string path() const { return "/proc/self/fd/" + std::to_string(number_); }
+
   // The same file, even if it was renamed or deleted, opened afresh. Invalid if that is refused.
-  Descriptor reopen(int flags) const {
-    const std::string path = "/proc/self/fd/" + std::to_string(number_);
-    return Descriptor(open(path.c_str(), flags | O_CLOEXEC));
-  }
+  Descriptor reopen(int flags) const { return Descriptor(open(path().c_str(), flags | O_CLOEXEC)); }
 
  private:
   int number_;
 };
+
+template <class Call>
+auto retry_interrupted(const Call& call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+inline void write_all(const Descriptor& file, std::uint64_t offset,
+                      std::span<const std::byte> bytes, std::string_view action) {
+  while (!bytes.empty()) {
+    const ssize_t count = retry_interrupted([&] {
+      return pwrite(file.number(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    });
+    if (count <= 0) fail_system(count < 0 ? errno : ENOSPC, action);
+    offset += static_cast<std::uint64_t>(count);
+    bytes = bytes.subspan(static_cast<std::size_t>(count));
+  }
+}
 
 }  // namespace tensorlift

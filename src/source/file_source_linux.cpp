@@ -22,13 +22,6 @@ using Status = struct stat;
 // Below this, a direct read gains less than the probe and the kernel's read-ahead give.
 constexpr std::uint64_t kMinDirectBytes = std::uint64_t{64} << 10;
 
-template <class Call>
-auto retry_interrupted(const Call& call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
-}
-
 ssize_t read_some(const Descriptor& file, std::uint64_t offset, std::span<std::byte> out) {
   return retry_interrupted(
       [&] { return pread(file.number(), out.data(), out.size(), static_cast<off_t>(offset)); });
@@ -52,12 +45,20 @@ class FileSource final : public Source {
   std::uint64_t size() const override { return file_bytes() - start_; }
 
   void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
-    while (!out.empty()) {
-      const ssize_t count = read_some(file_, start_ + offset, out);
-      if (count < 0) fail_system(errno, fmt::format("cannot read byte {}", offset));
-      if (count == 0) corrupt("the file was truncated while open: byte {} is gone", offset);
-      offset += static_cast<std::uint64_t>(count);
-      out = out.subspan(static_cast<std::size_t>(count));
+    ssize_t count = 1;
+    std::size_t done = 0;
+    while (done < out.size() &&
+           (count = read_some(file_, start_ + offset + done, out.subspan(done))) > 0) {
+      done += static_cast<std::size_t>(count);
+    }
+    const int code = errno;
+    // Asked afterwards: a writer may have got in during the read.
+    if (const auto copy = preserved_copy()) {
+      std::copy_n(copy->data + start_ + offset, out.size(), out.begin());
+    } else if (count < 0) {
+      fail_system(code, fmt::format("cannot read byte {}", offset + done));
+    } else if (count == 0) {
+      corrupt("the file was truncated while open: byte {} is gone", offset + done);
     }
   }
 
@@ -82,25 +83,48 @@ class FileSource final : public Source {
       }
       done += static_cast<std::size_t>(count);
     }
-    return true;
+    return !preserved_copy();
   }
 
   void check_unchanged() const override {
-    const Status now = status_of(file_);
-    if (now.st_size != opened_.st_size || now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
-        now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
+    if (has_changed() && !preserved_copy()) {
       corrupt("the file changed while open; wait for its writer to finish, then open it again");
     }
   }
 
   std::shared_ptr<std::byte> map() const override {
-    const std::shared_ptr<std::byte> whole = map_private(file_, file_bytes());
+    const std::shared_ptr<Mapping> whole = map_private(file_, file_bytes());
     check_unchanged();
-    if (!whole) return nullptr;
-    return {whole, whole.get() + start_};
+    if (!whole || preserved_copy()) return nullptr;
+    return {whole, whole->data + start_};
+  }
+
+  std::shared_ptr<void> preserve() const override {
+    const std::lock_guard lock(preserved_mutex_);
+    std::shared_ptr<Mapping> mapping = preserved_.lock();
+    if (!mapping) {
+      mapping = map_private(file_, file_bytes());
+      if (has_changed()) return nullptr;
+      preserved_ = mapping;
+    }
+    if (mapping && !mapping->is_leased && eaccess(file_.path().c_str(), W_OK) == 0) return nullptr;
+    return mapping;
   }
 
  private:
+  bool has_changed() const {
+    const Status now = status_of(file_);
+    return now.st_size != opened_.st_size || now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
+           now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec;
+  }
+
+  // The bytes as they were before a writer got in, if one has.
+  std::shared_ptr<Mapping> preserved_copy() const {
+    const std::lock_guard lock(preserved_mutex_);
+    std::shared_ptr<Mapping> mapping = preserved_.lock();
+    return mapping && mapping->has_left_file ? mapping : nullptr;
+  }
+
   std::uint64_t file_bytes() const { return static_cast<std::uint64_t>(opened_.st_size); }
 
   Descriptor file_;
@@ -111,6 +135,8 @@ class FileSource final : public Source {
   mutable std::unique_ptr<PageCacheProbe> probe_;
   mutable std::once_flag direct_opened_;
   mutable Descriptor direct_;
+  mutable std::mutex preserved_mutex_;
+  mutable std::weak_ptr<Mapping> preserved_;
 };
 
 // Copies a pipe into a nameless file. /var/tmp is on disk where /tmp is often in RAM.
@@ -124,17 +150,13 @@ Descriptor spool(const Descriptor& pipe) {
   unlink(path.c_str());
 
   std::vector<std::byte> buffer(std::size_t{64} << 10);
-  while (true) {
+  for (std::uint64_t offset = 0;;) {
     const ssize_t count =
         retry_interrupted([&] { return read(pipe.number(), buffer.data(), buffer.size()); });
     if (count < 0) fail_system(errno, "cannot read the pipe");
     if (count == 0) return file;
-    for (auto rest = std::span(buffer).first(static_cast<std::size_t>(count)); !rest.empty();) {
-      const ssize_t written =
-          retry_interrupted([&] { return write(file.number(), rest.data(), rest.size()); });
-      if (written < 0) fail_system(errno, action);
-      rest = rest.subspan(static_cast<std::size_t>(written));
-    }
+    write_all(file, offset, std::span(buffer).first(static_cast<std::size_t>(count)), action);
+    offset += static_cast<std::uint64_t>(count);
   }
 }
 

@@ -19,24 +19,25 @@ constexpr int kAccess = PROT_READ | PROT_WRITE;
 // Sent to the watching thread alone. Its default action is none, should one ever go astray.
 constexpr int kLeaseSignal = SIGURG;
 
-void move_to_anonymous_memory(std::span<std::byte> mapped) {
+bool move_to_anonymous_memory(std::span<std::byte> mapped) {
   constexpr std::size_t kStepBytes = std::size_t{16} << 20;
   for (std::size_t done = 0; done < mapped.size(); done += kStepBytes) {
     const std::size_t size = std::min(kStepBytes, mapped.size() - done);
     void* copy = mmap(nullptr, size, kAccess, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (copy == MAP_FAILED) return;
+    if (copy == MAP_FAILED) return false;
     std::memcpy(copy, &mapped[done], size);
     if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, &mapped[done]) == MAP_FAILED) {
       munmap(copy, size);
-      return;
+      return false;
     }
   }
+  return true;
 }
 
-class LeasedMapping {
+class LeasedMapping : public Mapping {
  public:
   LeasedMapping(std::span<std::byte> mapped, Descriptor lease)
-      : mapped_(mapped), lease_(std::move(lease)) {}
+      : Mapping{mapped.data()}, mapped_(mapped), lease_(std::move(lease)) {}
 
   LeasedMapping(const LeasedMapping&) = delete;
   LeasedMapping& operator=(const LeasedMapping&) = delete;
@@ -68,16 +69,15 @@ class LeasedMapping {
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     const int file = lease_.number();
     const f_owner_ex owner{F_OWNER_TID, gettid()};
-    const bool leased = fcntl(file, F_SETSIG, kLeaseSignal) == 0 &&
-                        fcntl(file, F_SETOWN_EX, &owner) == 0 &&
-                        fcntl(file, F_SETLEASE, F_RDLCK) == 0;
+    is_leased = fcntl(file, F_SETSIG, kLeaseSignal) == 0 && fcntl(file, F_SETOWN_EX, &owner) == 0 &&
+                fcntl(file, F_SETLEASE, F_RDLCK) == 0;
     asked.set_value();
-    if (!leased) return;
+    if (!is_leased) return;
 
     sigemptyset(&signals);
     sigaddset(&signals, kLeaseSignal);
     while (!stopping_ && fcntl(file, F_GETLEASE) == F_RDLCK) sigwaitinfo(&signals, nullptr);
-    if (!stopping_) move_to_anonymous_memory(mapped_);
+    if (!stopping_) has_left_file = move_to_anonymous_memory(mapped_);
     fcntl(file, F_SETLEASE, F_UNLCK);
   }
 
@@ -90,14 +90,14 @@ class LeasedMapping {
 
 }  // namespace
 
-std::shared_ptr<std::byte> map_private(const Descriptor& file, std::size_t size_bytes) {
+std::shared_ptr<Mapping> map_private(const Descriptor& file, std::size_t size_bytes) {
   // Without MAP_NORESERVE the kernel refuses a writable mapping that is larger than RAM.
   void* address = mmap(nullptr, size_bytes, kAccess, MAP_PRIVATE | MAP_NORESERVE, file.number(), 0);
   if (address == MAP_FAILED) return nullptr;
   const std::span mapped(static_cast<std::byte*>(address), size_bytes);
-  const auto mapping = std::make_shared<LeasedMapping>(mapped, file.reopen(O_RDONLY));
+  auto mapping = std::make_shared<LeasedMapping>(mapped, file.reopen(O_RDONLY));
   mapping->protect();
-  return {mapping, mapped.data()};
+  return mapping;
 }
 
 }  // namespace tensorlift

@@ -1,0 +1,236 @@
+"""tensorlift.offload, restore and on_device."""
+
+import contextlib
+import dataclasses
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Literal
+
+import torch
+
+from ._dropping import Dropped, drop, reload
+from ._errors import ArgumentError, Error, releasing_on_error
+from ._parking import Disk, Pairs, Pinned, Place, Ram, park, unpark
+from ._progress import Progress, metering
+from ._settings import Settings, make_settings
+from ._swap import check_movable, plain_mode, replace_all, uninterrupted
+from ._targets import target_for
+from ._walk import named_tensors
+
+
+@dataclasses.dataclass
+class _Offloaded:
+    """Must not refer to its module, or the module would never be freed."""
+
+    arguments: dict[str, Any]
+    homes: dict[str, torch.device]  # By name, which outlasts a tensor that the caller replaces.
+    disk: Disk | None
+    dropped: list[Dropped]
+    guards: list[Any] = dataclasses.field(default_factory=list)
+    pending: Future[Pairs] | None = None
+    lock: Any = dataclasses.field(default_factory=threading.RLock)
+
+
+_offloaded: weakref.WeakKeyDictionary[torch.nn.Module, _Offloaded] = weakref.WeakKeyDictionary()
+_pinned: weakref.WeakKeyDictionary[torch.nn.Module, Pinned] = weakref.WeakKeyDictionary()
+
+
+def is_offloaded(module: torch.nn.Module) -> bool:
+    return module in _offloaded
+
+
+def offload(
+    module: torch.nn.Module,
+    to: Literal["cpu", "disk", "source"] = "cpu",
+    *,
+    pin: bool = False,
+    host_budget: int | str | None = None,
+    progress: Progress = None,
+) -> None:
+    """Moves all of a module's tensors off their devices, until `restore`.
+
+    The tensors keep their identity, so ties and optimizers survive. After a failure the module is
+    as it was.
+
+    Args:
+        to: "cpu" for RAM. "disk" for a temporary file. "source" drops the weights that still equal
+            those in the file that `load_into` read, and sends the others to disk.
+        pin: With "cpu": keeps the RAM for the next offload, pinned if the module is on CUDA.
+        host_budget, progress: As for `load`.
+    """
+    check_movable(module)
+    if to not in ("cpu", "disk", "source"):
+        raise ArgumentError(f'to is "cpu", "disk" or "source", not {to!r}')
+    if pin and to != "cpu":
+        raise ArgumentError('pin=True goes with to="cpu"')
+    if module in _offloaded and _offloaded[module].pending is not None:
+        restore(module)
+    if module in _offloaded:
+        raise ArgumentError("the module is already offloaded")
+    settings = make_settings(host_budget, True)
+
+    def run() -> set[torch.device]:
+        named = [
+            (name, tensor)
+            for name, tensor in _all_tensors(module)
+            if not tensor.is_meta and not (to == "cpu" and tensor.is_cpu)
+        ]
+        homes = {name: tensor.device for name, tensor in named}
+        disk = None if to == "cpu" else Disk()
+        place: Place = disk or (_pinned.setdefault(module, Pinned()) if pin else Ram())
+        with metering(progress, "offload") as meter:
+            meter.expect(_size_bytes(named))
+            dropped = drop(module, named, settings, meter) if to == "source" else []
+            pairs = [pair for group in dropped for pair in group.placeholders()]
+            gone = {id(tensor) for tensor, _ in pairs}
+            pairs += park(
+                [item for item in named if id(item[1]) not in gone], place, settings, meter
+            )
+            meter.finish()
+        with uninterrupted():
+            replace_all(pairs)
+            arguments = {"to": to, "pin": pin, "host_budget": host_budget}
+            state = _offloaded[module] = _Offloaded(arguments, homes, disk, dropped)
+            if gone:
+                _guard(module, state)
+            if not pin:
+                _pinned.pop(module, None)
+        return set(homes.values())
+
+    with releasing_on_error(), plain_mode():
+        devices = run()
+    # Allocators keep what is freed, for this process alone.
+    for kind in {device.type for device in devices}:
+        if empty_cache := getattr(getattr(torch, kind, None), "empty_cache", None):
+            empty_cache()
+
+
+def restore(
+    module: torch.nn.Module,
+    *,
+    background: bool = False,
+    host_budget: int | str | None = None,
+    progress: Progress = None,
+) -> None:
+    """Moves an offloaded module back to its devices. Does nothing to any other.
+
+    After a failure the module is still offloaded, and the call can be repeated.
+
+    Args:
+        background: Returns at once. Calling the module, or `restore` again, waits for the end, and
+            raises any failure. Leave the module's tensors alone until then.
+        host_budget, progress: As for `load`. The budget is by default that of the offload.
+    """
+    state = _offloaded.get(module)
+    if state is None:
+        return
+    with releasing_on_error(), state.lock:
+        if module not in _offloaded:  # Another thread was first.
+            return
+        if state.pending is None:
+            settings = make_settings(host_budget or state.arguments["host_budget"], True)
+            fetch = _fetcher(module, state, settings, progress)
+            if not background:
+                _commit(module, state, fetch())
+                return
+            pool = ThreadPoolExecutor(1, "tensorlift-restore")
+            state.pending = pool.submit(fetch)
+            pool.shutdown(wait=False)
+            _guard(module, state)
+        elif not background:
+            state.pending.exception()  # Ctrl-C ends this wait, not the work.
+            pending, state.pending = state.pending, None
+            if not state.dropped:
+                _unguard(state)
+            _commit(module, state, pending.result())
+
+
+@contextlib.contextmanager
+def on_device(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    """Restores an offloaded module for the block, then offloads it again in the same way."""
+    arguments = _offloaded[module].arguments if module in _offloaded else None
+    restore(module)
+    try:
+        yield module
+    finally:
+        if arguments is not None and module not in _offloaded:
+            offload(module, **arguments)
+
+
+def _all_tensors(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
+    """Each once, with its gradient."""
+    found: dict[int, tuple[str, torch.Tensor]] = {}
+    for name, tensor in named_tensors(module):
+        found.setdefault(id(tensor), (name, tensor))
+        if tensor.is_leaf and tensor.grad is not None:
+            found.setdefault(id(tensor.grad), (f"{name}.grad", tensor.grad))
+    return list(found.values())
+
+
+def _size_bytes(named: list[tuple[str, torch.Tensor]]) -> int:
+    return sum(t.numel() * t.element_size() for _, t in named if t.layout == torch.strided)
+
+
+def _fetcher(
+    module: torch.nn.Module, state: _Offloaded, settings: Settings, progress: Progress
+) -> Callable[[], Pairs]:
+    """The slow part of a restore, which changes nothing, and which any thread can run."""
+    by_home: dict[torch.device, list[tuple[str, torch.Tensor]]] = {}
+    for name, tensor in _all_tensors(module):
+        home = state.homes.get(name) or state.homes.get(name.removesuffix(".grad"))
+        if home is not None and tensor.is_cpu:
+            by_home.setdefault(home, []).append((name, tensor))
+    gpus = {device for device in state.homes.values() if device.type == "cuda"}
+    streams = [torch.cuda.current_stream(device) for device in gpus]
+    disk, dropped = state.disk, state.dropped
+
+    def fetch() -> Pairs:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(plain_mode())
+            for stream in streams:  # torch's allocator ties memory to the current stream.
+                stack.enter_context(torch.cuda.stream(stream))
+            meter = stack.enter_context(metering(progress, "restore"))
+            meter.expect(
+                sum(map(_size_bytes, [*by_home.values(), *(group.named for group in dropped)]))
+            )
+            pairs = [pair for group in dropped for pair in reload(group, settings, meter)]
+            for home, named in by_home.items():
+                pairs += unpark(named, target_for(home), disk, settings, meter)
+            meter.finish()
+            return pairs
+
+    return fetch
+
+
+def _commit(module: torch.nn.Module, state: _Offloaded, pairs: Pairs) -> None:
+    with plain_mode(), uninterrupted():
+        replace_all(pairs)
+        _unguard(state)
+        del _offloaded[module]
+
+
+def _guard(module: torch.nn.Module, state: _Offloaded) -> None:
+    """Some operators take meta weights with real inputs, and return garbage."""
+    root = weakref.ref(module)
+
+    def check(*_arguments: Any) -> None:
+        owner = root()
+        current = None if owner is None else _offloaded.get(owner)
+        if owner is None or current is None or current.pending is None:
+            raise Error(
+                'the module is offloaded to "source", so it has no weights; call '
+                "tensorlift.restore(module), or use `with tensorlift.on_device(module):`"
+            )
+        restore(owner)
+
+    if not state.guards:
+        for child in module.modules():
+            state.guards.append(child.register_forward_pre_hook(check, prepend=True))
+            state.guards.append(child.register_state_dict_pre_hook(check))
+
+
+def _unguard(state: _Offloaded) -> None:
+    while state.guards:
+        state.guards.pop().remove()

@@ -1,0 +1,117 @@
+"""Pickles an object as torch.save does, and collects its storages instead of copying them."""
+
+import io
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import torch
+
+from . import _native, _units
+from ._blocks import dtype_id
+from ._errors import ArgumentError, UnsupportedError
+from ._targets import target_for
+from ._units import Unit
+
+
+class _Call:
+    """Pickles as the call."""
+
+    def __init__(self, function: Any, arguments: tuple[Any, ...]) -> None:
+        self.reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
+        return self.reduced
+
+
+class _Id(NamedTuple):
+    fields: tuple[Any, ...]
+
+
+def pickle_without_data(obj: Any, pickle_module: Any, protocol: int) -> tuple[bytes, list[Unit]]:
+    """The pickle calls `units[i]` storage "i"."""
+
+    # A class is freed only by the collector, so this one must not close over any tensor.
+    class Pickler(pickle_module.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> Any:
+            return self.collector.persistent_id(value)
+
+        def reducer_override(self, value: Any) -> Any:
+            return self.collector.reduce(value)
+
+    buffer = io.BytesIO()
+    pickler = Pickler(buffer, protocol=protocol)
+    collector = pickler.collector = _Collector()
+    pickler.dump(obj)
+    return buffer.getvalue(), collector.units
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.units: list[Unit] = []
+        self._known: dict[int, tuple[str, torch.dtype]] = {}
+
+    def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
+        if type(value) is _Id:
+            return value.fields
+        if isinstance(value, torch.TypedStorage):
+            return self._storage_id(value._untyped_storage, value.dtype, typed=True)
+        if isinstance(value, torch.UntypedStorage):
+            return self._storage_id(value, torch.uint8, typed=False)
+        return None
+
+    def _storage_id(
+        self, storage: torch.UntypedStorage, dtype: torch.dtype, typed: bool
+    ) -> tuple[Any, ...]:
+        if storage.device.type == "meta":
+            raise UnsupportedError("a storage on the meta device has no data to save")
+        if storage._cdata not in self._known:
+            self._known[storage._cdata] = str(len(self.units)), dtype
+            name, width, *_ = _native.DTYPES[dtype_id(dtype)]
+            raw = {1: torch.uint8, 4: torch.int32}[width] if name.startswith("q") else dtype
+            self.units.append(_units.unit_of_storage(f"storage {len(self.units)}", storage, raw))
+        key, first_dtype = self._known[storage._cdata]
+        if dtype != first_dtype and storage.nbytes():
+            raise ArgumentError(
+                f"torch's format cannot hold one storage as {first_dtype} and as {dtype}"
+            )
+        return _id_fields(dtype if typed else None, key, str(storage.device), storage.nbytes())
+
+    def reduce(self, tensor: Any) -> Any:
+        """torch would copy a tensor without storage to RAM, and keep it there until the end."""
+        if not isinstance(tensor, torch.Tensor) or isinstance(tensor, torch.nn.Parameter):
+            return NotImplemented  # A Parameter pickles its data as a tensor, which comes here.
+        if tensor.layout != torch.strided or target_for(tensor.device).has_storage:
+            return NotImplemented
+        key = str(len(self.units))
+        unit = _units.unit_of_tensor(f"storage {key}", tensor)
+        self.units.append(unit)
+        utils: Any = torch._utils
+        # torch.load crashes on a storage tagged with such a device. From 2.6 on, it has a call that
+        # names the device instead; before that, the tensor is saved as the CPU's.
+        to_device = getattr(utils, "_rebuild_device_tensor_from_cpu_tensor", None)
+        typed = bool(_native.DTYPES[dtype_id(tensor.dtype)][2])
+        storage = _Id(_id_fields(tensor.dtype if typed else None, key, "cpu", unit.size_bytes))
+        arguments: tuple[Any, ...] = (
+            storage,
+            *unit.geometry(tensor),
+            tensor.requires_grad and not to_device,
+            OrderedDict(),
+        )
+        call = (
+            (utils._rebuild_tensor_v2, arguments)
+            if typed
+            else (utils._rebuild_tensor_v3, (*arguments, tensor.dtype))
+        )
+        if to_device:
+            call = to_device, (_Call(*call), tensor.dtype, str(tensor.device), tensor.requires_grad)
+        state = utils._get_obj_state(tensor)
+        if type(tensor) is torch.Tensor and not state:
+            return call
+        return torch._tensor._rebuild_from_type_v2, (call[0], type(tensor), call[1], state)
+
+
+def _id_fields(dtype: torch.dtype | None, key: str, tag: str, size_bytes: int) -> tuple[Any, ...]:
+    if dtype is None:
+        return "storage", torch.UntypedStorage, key, tag, size_bytes
+    _, width, storage_class, _ = _native.DTYPES[dtype_id(dtype)]
+    return "storage", getattr(torch, storage_class), key, tag, size_bytes // width

@@ -1,0 +1,20 @@
+// Writes buffers as a checkpoint. Each function sets the flows' destinations, and commits the file.
+#pragma once
+
+#include <string_view>
+
+#include "formats/arrays.h"
+#include "transfer/drain.h"
+
+namespace tensorlift {
+
+// `flows[i]` is the storage that `pickle` calls "i".
+void save_zip(OutputFile& file, std::string_view pickle, std::span<Outflow> flows,
+              TransferOptions options);
+
+// `flows[i]` is the data of `arrays[i]`.
+void save_safetensors(OutputFile& file, std::span<const Array> arrays,
+                      const std::map<std::string, std::string>& metadata, std::span<Outflow> flows,
+                      TransferOptions options);
+
+}  // namespace tensorlift

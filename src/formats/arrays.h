@@ -1,0 +1,35 @@
+// Contiguous tensors that no pickle describes: those of a safetensors file, or of memory.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/manifest.h"
+#include "sink/output_file.h"
+
+namespace tensorlift {
+
+struct Array {
+  std::string name;
+  DType dtype;
+  std::vector<std::int64_t> shape;
+
+  std::uint64_t size_bytes() const;
+};
+
+// Adds the array, with a storage of its own at `extent`, and returns its node.
+NodeId add_array(Manifest& manifest, const Array& array, const Extent& extent);
+
+// Makes the root a dict of `items`, which alternate between keys and values.
+void set_root_dict(Manifest& manifest, std::span<const NodeId> items);
+
+// Writes the header of a safetensors file, and returns where each array's data belongs.
+std::vector<std::uint64_t> write_safetensors_header(
+    const OutputFile& file, std::span<const Array> arrays,
+    const std::map<std::string, std::string>& metadata);
+
+}  // namespace tensorlift

@@ -1,0 +1,117 @@
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <random>
+
+#include "base/fail.h"
+#include "sink/output_file.h"
+#include "source/descriptor_linux.h"
+
+namespace tensorlift {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr mode_t kNewFileMode = 0666;
+
+void check(bool succeeded, std::string_view action) {
+  if (!succeeded) fail_system(errno, action);
+}
+
+class DescriptorFile : public OutputFile {
+ public:
+  DescriptorFile(Descriptor opened, std::string label)
+      : file(std::move(opened)), name(std::move(label)) {}
+
+  void write_at(std::uint64_t offset, std::span<const std::byte> bytes) const override {
+    naming_file(name, [&] { write_all(file, offset, bytes, "cannot write the file"); });
+  }
+
+  std::shared_ptr<Source> read_back() const override {
+    return open_descriptor(file.number(), 0, name);
+  }
+
+  void commit() override {}
+
+ protected:
+  Descriptor file;
+  std::string name;
+};
+
+class Replacement final : public DescriptorFile {
+ public:
+  explicit Replacement(const fs::path& path) : DescriptorFile(Descriptor(), path.native()) {}
+
+  ~Replacement() override {
+    if (is_linked_) unlink(temporary_.c_str());
+  }
+
+  // Apart from the constructor, so that the destructor undoes a partial set-up.
+  void create() {
+    std::error_code failure;
+    target_ = fs::weakly_canonical(fs::absolute(name, failure), failure);  // Through any link.
+    if (failure) fail_system(failure.value(), "cannot create the file");
+    struct stat old{};
+    const bool exists = stat(target_.c_str(), &old) == 0;
+    if (exists && S_ISDIR(old.st_mode)) fail_system(EISDIR, "cannot create the file");
+    if (exists && !S_ISREG(old.st_mode)) fail(ErrorKind::unsupported, "this is not a regular file");
+    check(!exists || eaccess(target_.c_str(), W_OK) == 0, "cannot replace the file");
+
+    const fs::path folder = target_.parent_path();
+    std::random_device random;
+    temporary_ = folder / fmt::format(".tensorlift-{:08x}{:08x}.tmp", random(), random());
+    // A nameless file leaves nothing behind if the process is killed. NFS, for one, has none.
+    file = Descriptor(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kNewFileMode));
+    if (!file.valid()) {
+      file =
+          Descriptor(open(temporary_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kNewFileMode));
+      is_linked_ = file.valid();
+    }
+    check(file.valid(), "cannot create the file");
+    if (exists) {
+      // Both are refused where the user or the file system has no say in them.
+      std::ignore = fchown(file.number(), old.st_uid, old.st_gid);
+      fchmod(file.number(), old.st_mode & 0777);
+    }
+  }
+
+  void commit() override {
+    naming_file(name, [this] {
+      check(fsync(file.number()) == 0, "cannot write the file");
+      if (!is_linked_) {
+        check(linkat(AT_FDCWD, file.path().c_str(), AT_FDCWD, temporary_.c_str(),
+                     AT_SYMLINK_FOLLOW) == 0,
+              "cannot name the file");
+        is_linked_ = true;
+      }
+      check(std::rename(temporary_.c_str(), target_.c_str()) == 0, "cannot replace the file");
+      is_linked_ = false;
+      const Descriptor folder(
+          open(target_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+      check(!folder.valid() || fsync(folder.number()) == 0 || errno == EINVAL,
+            "cannot write the folder");
+    });
+  }
+
+ private:
+  fs::path target_;
+  fs::path temporary_;
+  bool is_linked_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<OutputFile> replace_file(const fs::path& path) {
+  auto replacement = std::make_unique<Replacement>(path);
+  naming_file(path.native(), [&] { replacement->create(); });
+  return replacement;
+}
+
+std::unique_ptr<OutputFile> write_descriptor(int descriptor, std::string name) {
+  Descriptor file(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
+  naming_file(name, [&] { check(file.valid(), "cannot open the file"); });
+  return std::make_unique<DescriptorFile>(std::move(file), std::move(name));
+}
+
+}  // namespace tensorlift

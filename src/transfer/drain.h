@@ -1,0 +1,26 @@
+// The engine run backwards: from buffers, through staging, to host memory or a file.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "sink/output_file.h"
+#include "tensorlift/options.h"
+
+namespace tensorlift {
+
+struct Outflow {
+  std::string subject;  // What an error calls it.
+  Device* device;
+  Buffer buffer;
+  std::uint64_t destination;  // An offset in the file; with no file, an address.
+};
+
+// Copies each buffer, whole, to its destination. With `options.verify`, returns the CRC-32 of each.
+// Blocks until all is done; when it throws, no copy is in flight.
+std::vector<std::uint32_t> drain(std::span<const Outflow> flows, const OutputFile* file,
+                                 const TransferOptions& options);
+
+}  // namespace tensorlift
