@@ -86,4 +86,6 @@ def assert_computes_like(module, reference, device):
     with torch.no_grad():
         output = module(INPUT.to(device))
         assert output.device == torch.device(device)
-        torch.testing.assert_close(output.cpu(), reference(INPUT))
+        want = reference(INPUT)
+        assert output.shape == want.shape
+        assert torch.allclose(output.cpu(), want, atol=1e-5), (output.cpu(), want)

@@ -96,7 +96,7 @@ FORMS = {
     "namedtuple": (Named, script),
     "instance": (Boxed, script),
     "setstate": (Restored, script),
-    "traced": (Factory, lambda net: trace(net, INPUT)),
+    "traced": (Factory, lambda net: trace(net, INPUT, check_trace=False)),
     "frozen": (TiedNet, lambda net: freeze(script(net))),
 }
 

@@ -75,13 +75,12 @@ def test_tied_weights_sent_apart_both_arrive(device, other_device):
 
 
 def training_state():
-    net = TiedNet()
-    optimizer = torch.optim.Adam(net.parameters())
+    """Adam's state is written out, because making an optimizer takes seconds of imports."""
     moments = {name: torch.rand(4, 4) for name in ("exp_avg", "exp_avg_sq")}
-    optimizer.state[net.first.weight] = {"step": torch.tensor(3.0), **moments}
+    adam = {"state": {0: {"step": torch.tensor(3.0), **moments}}, "param_groups": [{"params": [0]}]}
     return {
-        "model": net.state_dict(),
-        "optimizer": optimizer.state_dict(),
+        "model": TiedNet().state_dict(),
+        "optimizer": adam,
         "rng_state": torch.get_rng_state(),
     }
 
