@@ -42,6 +42,22 @@ def set_cache(path: str, cache: str) -> None:
                 pass
 
 
+def recycle_memory(size_bytes: int) -> None:
+    """Touches and frees more memory than a load needs, in both page sizes.
+
+    A virtual machine's balloon hands idle pages to its host. Getting them back takes longer than
+    a fast load does, and is paid by whoever touches them first.
+    """
+    size_bytes += size_bytes // 4 + (128 << 20)
+    with (
+        mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE) as small,
+        mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE) as huge,
+    ):
+        huge.madvise(mmap.MADV_HUGEPAGE)
+        for memory in (small, huge):
+            memory[:: mmap.PAGESIZE] = bytes(len(range(0, size_bytes, mmap.PAGESIZE)))
+
+
 def _field(path: str, name: str) -> str:
     """The value on a "name: value" line of a file in /proc, or "" if it has no such line."""
     pairs = (line.partition(":") for line in Path(path).read_text().splitlines())

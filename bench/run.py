@@ -59,6 +59,11 @@ def _arguments() -> argparse.Namespace:
         default=Path(__file__).parent.parent / "build" / "bench-data",
         help="keeps the checkpoints, and so picks the disk (default: build/bench-data)",
     )
+    add(
+        "--recycle-memory",
+        action="store_true",
+        help="touch and free RAM just before each CPU load: for a virtual machine with a balloon",
+    )
     add("--scale", type=float, default=1, help="multiplies each workload's size (default: 1)")
     add("--timeout", type=float, default=300, help="seconds for one process (default: 300)")
     add("--json", type=Path, metavar="OUT", help="also write every figure and sample here")
@@ -85,6 +90,7 @@ def main() -> int:
         "versions": versions,
         "scale": args.scale,
         "repeats": args.repeats,
+        "recycle_memory": args.recycle_memory,
         "workloads": [],
         "results": rows,
     }
@@ -95,6 +101,7 @@ def main() -> int:
 
     save()  # A bad path fails now, and saving after each case keeps what an interrupted run found.
     facts = hardware | versions | {"Repeats": str(args.repeats), "Scale": f"{args.scale:g}"}
+    facts["Memory recycled before each load"] = "yes" if args.recycle_memory else "no"
     print("# tensorlift benchmark", report.table(["Set-up", ""], facts.items()), sep="\n\n")
     print(f"\n{report.LEGEND}\n", flush=True)
     for name in args.workloads:
@@ -102,7 +109,7 @@ def main() -> int:
         workload = workloads.prepare(name, args.scale, args.dir)
         record["workloads"].append(asdict(workload))
         for device, cache in product(args.devices, args.cache):
-            case = Case(workload, device, cache)
+            case = Case(workload, device, cache, args.recycle_memory)
             case_rows = report.rows(case, measure(case, args.loaders, args.repeats, args.timeout))
             print(report.section(case, case_rows), end="\n\n", flush=True)
             rows += case_rows

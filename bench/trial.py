@@ -32,6 +32,7 @@ class Case:
     workload: Workload
     device: str
     cache: str
+    recycles_memory: bool = False
 
     def loader(self, name: str) -> Loader:
         return ceiling(self.device, self.cache) if name == CEILING else LOADERS[name]
@@ -119,9 +120,13 @@ def _measure(case: Case, name: str, setting: str, watch_device: bool) -> Sample:
     load = loader.prepare(path, case.device, **loader.settings[setting])
     if on_gpu:
         torch.cuda.synchronize()
+    if case.cache == "warm":  # Again, in case the kernel has reclaimed some during the imports.
+        machine.set_cache(path, "warm")
     cached = machine.cached_fraction(path)
     modules = set(sys.modules)
     gc.collect()
+    if case.recycles_memory and not on_gpu:
+        machine.recycle_memory(data_bytes)
     machine.reset_peak_rss()
     rss_before = machine.peak_rss_bytes()
 

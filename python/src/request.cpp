@@ -121,8 +121,9 @@ nb::list arrange(Request& request, std::optional<int> cast, bool unshared,
 }
 
 // `lanes` holds (device, blocks, handles). With no device, the blocks are only verified.
-void fill(const Request& request, const nb::list& lanes, std::uint64_t host_budget, bool verify,
-          nb::handle progress) {
+// Returns the bytes that it read.
+std::uint64_t fill(const Request& request, const nb::list& lanes, std::uint64_t host_budget,
+                   bool verify, nb::handle progress) {
   std::vector<Block> blocks;
   std::vector<Buffer> buffers;
   std::vector<Device*> devices;
@@ -142,8 +143,9 @@ void fill(const Request& request, const nb::list& lanes, std::uint64_t host_budg
     devices.push_back(device);
   }
   const TransferOptions options = transfer_options(host_budget, verify, progress);
-  stage(*request.manifest,
-        [&] { return transfer(*request.manifest, blocks, buffers, devices, options); });
+  return stage(*request.manifest, [&] {
+    return transfer(*request.manifest, blocks, buffers, devices, options).read_bytes;
+  });
 }
 
 // Returns (memory, offset) for each block whose bytes can be used where they lie, and else None.

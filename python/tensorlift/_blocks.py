@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -24,6 +25,8 @@ _BLOCK_DTYPES = [
     {1: torch.uint8, 4: torch.int32}[size] if name.startswith("q") else dtype
     for dtype, (name, size, *_) in zip(DTYPES, _native.DTYPES, strict=True)
 ]
+
+Visitor = Callable[[int, int, torch.Tensor], object]
 
 HOST = Target(CPU, Route.HOST)
 
@@ -126,7 +129,7 @@ class Blocks:
         if blocks:
             self._fill([self._lane(blocks)])
 
-    def visit(self, blocks: list[int], visitor: Callable[[int, int, torch.Tensor], object]) -> None:
+    def visit(self, blocks: list[int], visitor: Visitor) -> None:
         """Calls `visitor(block, first_element, piece)` for each piece, in any order."""
         self._fill([(self._visiting(visitor), blocks, blocks)])
 
@@ -196,24 +199,30 @@ class Blocks:
         target = self.targets[blocks[0]]
         device, any_strides = target.device, target.route is not Route.VIEWS
         specs, bases, wholes = self._specs, self.bases, self.wholes
+        block = blocks[0]
         try:
+            # With many small tensors, parsing dtype= and device= for each is a cost that shows.
+            models: dict[int, torch.Tensor] = {}
             for block in blocks:
                 _, number, size_bytes, _, shape, strides = specs[block]
-                dtype = _BLOCK_DTYPES[number]
-                if shape is not None and strides is None:
-                    wholes[block] = bases[block] = torch.empty(shape, dtype=dtype, device=device)
-                elif shape is not None and strides is not None and any_strides:
-                    wholes[block] = bases[block] = torch.empty_strided(
-                        shape, strides, dtype=dtype, device=device
+                model = models.get(number)
+                if model is None:
+                    model = models[number] = torch.empty(
+                        0, dtype=_BLOCK_DTYPES[number], device=device
                     )
+                if shape is not None and strides is None:
+                    wholes[block] = bases[block] = model.new_empty(shape)
+                elif shape is not None and strides is not None and any_strides:
+                    wholes[block] = bases[block] = model.new_empty_strided(shape, strides)
                 else:
-                    count = -(-size_bytes // dtype.itemsize)
                     wholes[block] = None
-                    bases[block] = torch.empty(count, dtype=dtype, device=device)
+                    bases[block] = model.new_empty(-(-size_bytes // model.element_size()))
         except (RuntimeError, MemoryError, TypeError) as error:
             raise device_failure(self.subject(block), device, error) from error
-        # A torch mode can redirect allocations, and the engine trusts the addresses it is given.
-        for base in map(bases.__getitem__, blocks):
+        # A torch mode can redirect any allocation, and the engine trusts the addresses it is given.
+        has_mode = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
+        for block in blocks if has_mode else blocks[:1]:
+            base = bases[block]
             if type(base) is not torch.Tensor or base.device != device:
                 raise DeviceError(
                     f"{self.name}: asked for a tensor on {device}, "
@@ -236,26 +245,31 @@ class Blocks:
         return device, blocks, self._addresses(blocks)
 
     def _fill(self, lanes: list[Any]) -> None:
-        self.request.fill(lanes, self.settings.host_budget, self.settings.verify, self.meter)
-        self.meter.count(sum(self._specs[block][3] for lane in lanes for block in lane[1]))
+        settings = self.settings
+        self.meter.count(
+            self.request.fill(lanes, settings.host_budget, settings.verify, self.meter)
+        )
 
     def _write(self, block: int, start: int, piece: torch.Tensor) -> None:
         write_piece(self.bases[block], start, piece)
 
-    def _visiting(self, visitor: Callable[[int, int, torch.Tensor], object]) -> _native.Device:
-        def visit_slot(slot: Any, copies: list[tuple[int, int, int, int]]) -> None:
-            for block, block_offset, slot_offset, size_bytes in copies:
-                dtype = self.dtype(block)
-                count = size_bytes - size_bytes % dtype.itemsize
-                if count == 0:
-                    continue
-                piece = torch.frombuffer(slot, dtype=torch.uint8, count=count, offset=slot_offset)
-                if slot_offset % dtype.itemsize:
-                    piece = piece.clone()
-                try:
-                    visitor(block, block_offset // dtype.itemsize, piece.view(dtype))
-                except (RuntimeError, MemoryError) as error:
-                    device = self.targets[block].device
-                    raise device_failure(self.subject(block), device, error) from error
+    def _visiting(self, visitor: Visitor) -> _native.Device:
+        # Not a closure: a traceback keeps a function's cells, and with them all the blocks.
+        return _native.callback_device(functools.partial(self._visit_slot, visitor))
 
-        return _native.callback_device(visit_slot)
+    def _visit_slot(
+        self, visitor: Visitor, slot: Any, copies: list[tuple[int, int, int, int]]
+    ) -> None:
+        for block, block_offset, slot_offset, size_bytes in copies:
+            dtype = self.dtype(block)
+            count = size_bytes - size_bytes % dtype.itemsize
+            if count == 0:
+                continue
+            piece = torch.frombuffer(slot, dtype=torch.uint8, count=count, offset=slot_offset)
+            if slot_offset % dtype.itemsize:
+                piece = piece.clone()
+            try:
+                visitor(block, block_offset // dtype.itemsize, piece.view(dtype))
+            except (RuntimeError, MemoryError) as error:
+                device = self.targets[block].device
+                raise device_failure(self.subject(block), device, error) from error

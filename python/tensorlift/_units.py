@@ -1,6 +1,7 @@
 """Groups tensors into the runs of memory that they view, and reads those runs off devices."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -112,23 +113,24 @@ def readable(units: Sequence[Unit]) -> list[Unit]:
     return [copies.get(id(unit), unit) for unit in units]
 
 
+def _read_slot(units: Sequence[Unit], slot: Any, copies: list[tuple[int, int, int, int]]) -> None:
+    for number, offset, slot_offset, size_bytes in copies:
+        unit = units[number]
+        width = unit.base.element_size()
+        count = size_bytes // width
+        piece = torch.frombuffer(slot, dtype=unit.base.dtype, count=count, offset=slot_offset)
+        try:
+            piece.copy_(run_of(unit.base, offset // width, count))
+        except (RuntimeError, MemoryError) as error:
+            raise device_failure(unit.subject, unit.target.device, error) from error
+
+
 def flows(units: Sequence[Unit], destinations: Iterable[int]) -> list[Flow]:
     """What the engine needs to read the units, which must be readable, and stay alive."""
 
-    def read_slot(slot: Any, copies: list[tuple[int, int, int, int]]) -> None:
-        for number, offset, slot_offset, size_bytes in copies:
-            unit = units[number]
-            width = unit.base.element_size()
-            count = size_bytes // width
-            piece = torch.frombuffer(slot, dtype=unit.base.dtype, count=count, offset=slot_offset)
-            try:
-                piece.copy_(run_of(unit.base, offset // width, count))
-            except (RuntimeError, MemoryError) as error:
-                raise device_failure(unit.subject, unit.target.device, error) from error
-
     def open_device(target: Target) -> _native.Device:
         if target.route is Route.VIEWS:
-            return _native.callback_device(read_slot)
+            return _native.callback_device(functools.partial(_read_slot, units))
         return open_cuda(target.device) if target.route is Route.CUDA else _native.cpu_device()
 
     devices = {target: open_device(target) for target in {unit.target for unit in units}}
