@@ -159,7 +159,10 @@ class Namer {
     const bool prunable = owner.is_prunable && owner.node == node;
     const bool is_state = owner.node != node;
     const std::vector<pickle::Item> items = graph_.items(node);
-    if (revisit) revisit_steps_ += items.size() + 1;
+    if (revisit) {
+      revisit_steps_ += items.size();
+      for (NodeId edit = node; edit != kNone; edit = graph_.next_edit(edit)) ++revisit_steps_;
+    }
     std::vector<Child> children;
     for (std::size_t i = 0; i < items.size(); ++i) {
       const auto [key, value, slot] = items[i];

@@ -167,10 +167,14 @@ class Linker {
   }
 
   bool has_lazy_bit(NodeId metadata) const {
-    return std::ranges::any_of(graph_.items(metadata), [this](const pickle::Item& item) {
-      const auto key = item.key == kNone ? std::nullopt : graph_.as_string(item.key);
-      return key == "conj" || key == "neg";
-    });
+    // torch writes a few keys, in one edit. A hostile file could repeat a huge dict.
+    const NodeId edit = graph_.next_edit(metadata);
+    if (edit == kNone) return false;
+    const auto operands = graph_.operands(edit);
+    return std::ranges::any_of(
+        operands.first(std::min<std::size_t>(operands.size(), 16)), [this](NodeId operand) {
+          return graph_.as_string(operand) == "conj" || graph_.as_string(operand) == "neg";
+        });
   }
 
   bool has_no_hooks(NodeId node) const {

@@ -318,10 +318,12 @@ class Reader {
     const auto operands = top(count + 1);
     if (kind == Kind::set_items && count % 2 != 0) malformed("a key lacks its value");
     const Kind target = graph_.kind(operands[0]);
-    if (target < Kind::list || target == Kind::tuple || target == Kind::frozen_set) {
+    if (target < Kind::list || target == Kind::tuple || target == Kind::frozen_set ||
+        (kind == Kind::set_state && target <= Kind::set)) {
       malformed("it changes a value that cannot change");
     }
-    graph_.add_edit(kind, operands[0], operands.subspan(1));
+    // So a plain container has no more edits than items, and listing it takes time in proportion.
+    if (count != 0) graph_.add_edit(kind, operands[0], operands.subspan(1));
     stack_.resize(stack_.size() - count);
   }
 
