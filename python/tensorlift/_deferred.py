@@ -1,6 +1,7 @@
 """tensorlift.deferred."""
 
 import contextlib
+import gc
 import threading
 from collections.abc import Iterator
 
@@ -15,15 +16,25 @@ def deferred() -> Iterator[None]:
     """Builds modules with their parameters on the meta device, ready for `load_into`.
 
     Buffers and the constructor's other computations stay real, which `torch.device("meta")` would
-    not allow. It affects the calling thread alone.
+    not allow. It affects the calling thread alone, and no parameter that existed before.
     """
     thread = threading.get_ident()
+    # A new module may borrow a trained one's weight. torch announces no parameter's birth, so those
+    # alive now are looked up; holding them keeps their ids their own.
+    older = {
+        id(value): value
+        for value in gc.get_objects()
+        if issubclass(type(value), torch.nn.Parameter)
+    }
 
     def defer(_module: torch.nn.Module, _name: str, parameter: torch.nn.Parameter) -> None:
-        if threading.get_ident() != thread or torch.nn.parameter.is_lazy(parameter):
+        if threading.get_ident() != thread or id(parameter) in older:
             return
-        # Only one fresh from a constructor: one that is on a device belongs to a working model.
-        if parameter.is_cpu and is_plain(parameter):
+        if (
+            not torch.nn.parameter.is_lazy(parameter)
+            and not parameter.is_meta
+            and is_plain(parameter)
+        ):
             # In place, because the constructor may already have tied it to another name.
             replace(parameter, torch.empty_like(parameter, device="meta"))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.module import _IncompatibleKeys
 
 from . import _devices, _filling, _native, _origins
@@ -136,7 +137,17 @@ class _Match:
                 self.size_bytes += slots[name].numel() * _native.DTYPES[dtype][1]
             filled[id(slots[name])] = full_name, slots[name]  # Of tied names, the last wins.
         self.tensors = list(filled.values())
-        self.missing = [name for name, tensor in slots.items() if id(tensor) not in filled]
+        absent = {name: tensor for name, tensor in slots.items() if id(tensor) not in filled}
+        # Files from before torch 0.4.1, such as torchvision's ResNets, lack these counters.
+        self.counters = [
+            owner.num_batches_tracked
+            for owner in module.modules()
+            if isinstance(owner, _NormBase) and owner.num_batches_tracked is not None
+        ]
+        if any(id(counter) in filled for counter in self.counters):
+            self.counters = []
+        excused = set(map(id, self.counters))
+        self.missing = [name for name, tensor in absent.items() if id(tensor) not in excused]
 
     def _check_one(self, name: str, tensor: torch.Tensor, shape: Any, storage: int | None) -> None:
         subject = tensor_subject(name)
@@ -206,6 +217,10 @@ def _write(
         else:
             pairs.append((tensor, _allocate(tensor, home, wanted, subject)))
             destinations.append((name, pairs[-1][1]))
+    for counter in match.counters:
+        if counter.is_meta:
+            zero = torch.zeros((), dtype=counter.dtype, device="cpu")
+            pairs.append((counter, zero.to((target or HOST).device)))
     if target is not None:
         pairs += _move_the_rest(module, match, target, settings)
     _filling.fill(checkpoint, destinations, settings, meter)

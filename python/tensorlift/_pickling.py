@@ -36,7 +36,9 @@ def pickle_without_data(obj: Any, pickle_module: Any, protocol: int) -> tuple[by
             return self.collector.persistent_id(value)
 
         def reducer_override(self, value: Any) -> Any:
-            return self.collector.reduce(value)
+            reduced = self.collector.reduce(value)
+            inherited = getattr(super(), "reducer_override", None)  # cloudpickle has one.
+            return inherited(value) if inherited and reduced is NotImplemented else reduced
 
     buffer = io.BytesIO()
     pickler = Pickler(buffer, protocol=protocol)
