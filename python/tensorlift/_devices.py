@@ -80,7 +80,7 @@ def _open(name: str) -> torch.device:
     if kind == "dml" and torch._C._get_privateuse1_backend_name() != "dml":
         return _directml.open_adapter(index)
     try:
-        wanted = torch.device(kind, index)
+        wanted = torch.device(kind) if index is None else torch.device(kind, index)
     except RuntimeError:
         raise DeviceUnavailableError("torch knows no such device") from None
     if _directml.is_directml(wanted):

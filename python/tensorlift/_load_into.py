@@ -12,7 +12,7 @@ from torch.nn.modules.module import _IncompatibleKeys
 from . import _devices, _filling, _native, _origins
 from ._blocks import DTYPES, HOST
 from ._devices import DeviceLike
-from ._errors import ArgumentError, UnsupportedError, releasing_on_error
+from ._errors import ArgumentError, UnsupportedError, releasing_on_error, warn
 from ._offload import is_offloaded
 from ._parking import Pairs, Ram, park, unpark
 from ._placement import Placement
@@ -86,6 +86,10 @@ def load_into(
             }
             _origins.record(module, origins)
         opened.finish()
+        if empty := [name for name, tensor in named_tensors(module) if tensor.is_meta]:
+            warn(
+                f"{checkpoint.name}: these are still on the meta device, without data: {_some(empty)}"
+            )
         return _IncompatibleKeys(match.missing, match.unexpected)
 
     with releasing_on_error(), plain_mode():
@@ -101,6 +105,15 @@ def _renamed(name: str, rename: Renaming) -> str | None:
     old = max(matches, key=len)
     parts = (rename[old].strip("."), name[len(old) :].lstrip("."))
     return ".".join(part for part in parts if part)
+
+
+def _wrong_shape(subject: str, shape: Any, tensor: torch.Tensor) -> str:
+    return f"{subject} has shape {list(shape)}, but the module's has {list(tensor.shape)}"
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+    return ", ".join(map(_native.quote, names[:8])) + more
 
 
 class _Match:
@@ -156,17 +169,14 @@ class _Match:
         elif shape is not None and storage is None:
             self._wrong.append(f"{subject} was saved on the meta device, without data")
         elif shape is not None and shape != tensor.shape and (shape, tensor.shape) != ((1,), ()):
-            self._wrong.append(
-                f"{subject} has shape {list(shape)}, but the module's has {list(tensor.shape)}"
-            )
+            self._wrong.append(_wrong_shape(subject, shape, tensor))
         self._seen.add(name)
 
     def check(self, strict: bool) -> None:
         problems = self._wrong[:8]
         for kind, names in (("missing", self.missing), ("unexpected", self.unexpected)):
             if strict and names:
-                more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-                problems.append(f"{kind} keys: {', '.join(map(_native.quote, names[:8]))}{more}")
+                problems.append(f"{kind} keys: {_some(names)}")
         if problems:
             raise ArgumentError(f"{self._name} does not fit the module: {'; '.join(problems)}")
 
@@ -206,9 +216,7 @@ def _write(
         if not is_plain(tensor):
             (value,) = TorchReader(checkpoint, "cpu", settings).read([name], Meter())
             if value.shape != tensor.shape:
-                raise ArgumentError(
-                    f"{subject} has shape {list(value.shape)}, but the module's has {list(tensor.shape)}"
-                )
+                raise ArgumentError(_wrong_shape(subject, value.shape, tensor))
             pairs.append(
                 (tensor, unpark([(name, value.to(wanted))], home, None, settings, Meter())[0][1])
             )

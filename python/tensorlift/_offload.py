@@ -125,6 +125,8 @@ def restore(
     """
     state = _offloaded.get(module)
     if state is None:
+        if any(module in whole.modules() for whole in list(_offloaded)):
+            raise ArgumentError("this is part of a module that was offloaded; restore that one")
         return
     with releasing_on_error(), state.lock:
         if module not in _offloaded:  # Another thread was first.

@@ -182,10 +182,10 @@ class Rebuilder:
         )
 
     def wrapper_subclass(self, cls: type, dtype: torch.dtype, *arguments: Any) -> Any:
-        *geometry, saved, requires_grad = arguments
+        shape, strides, offset, layout, saved, requires_grad = arguments
         device = self._placement.target_of_tag(str(saved)).device
         return torch._utils._rebuild_wrapper_subclass(
-            cls, self._after_cast(dtype), *geometry, device, requires_grad
+            cls, self._after_cast(dtype), shape, strides, offset, layout, device, requires_grad
         )
 
     def from_cpu_tensor(

@@ -58,7 +58,7 @@ def _position(stream: Any) -> int | None:
     """None for a stream that cannot seek."""
     try:
         # A gzip wrapper claims that it can, whatever lies under it.
-        for layer in (stream, getattr(stream, "fileobj", None)):
+        for layer in (stream, getattr(stream, "fileobj", stream)):
             if hasattr(layer, "seekable") and not layer.seekable():
                 return None
         position: int = stream.tell()

@@ -80,7 +80,7 @@ def replace_all(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:
                 tensor.grad = grad
     for _, old in done:
         # A graph that the caller still holds refers to the old tensor, and would keep its memory.
-        if old.is_leaf and old._use_count() > 1 and is_plain(old):  # type: ignore[attr-defined]
+        if old.is_leaf and old._use_count() > 1 and is_plain(old):
             old.data = torch.empty(0, dtype=old.dtype, device=old.device)
 
 

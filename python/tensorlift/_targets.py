@@ -34,7 +34,7 @@ class Target:
         return self.device.type != "mps" or dtype not in (torch.float64, torch.complex128)
 
 
-class _TorchOutOfMemoryError(OutOfMemoryError, torch.cuda.OutOfMemoryError):  # type: ignore[misc]
+class _TorchOutOfMemoryError(OutOfMemoryError, torch.cuda.OutOfMemoryError):
     """Also caught by code that waits for torch's own error."""
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.jit._script import RecursiveScriptModule
 
 
 def named_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -20,7 +21,7 @@ def named_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def _children(value: Any) -> list[tuple[Any, Any]]:
-    if isinstance(value, torch.jit.RecursiveScriptModule):
+    if isinstance(value, RecursiveScriptModule):
         names = torch._C.ConcreteModuleType.from_jit_type(value._c._type()).get_attributes()  # type: ignore[attr-defined]
         return [(name, value._c.getattr(name)) for name in sorted(names)] + [
             *value._modules.items()
