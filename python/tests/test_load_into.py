@@ -233,6 +233,11 @@ def test_a_mismatch_is_found_before_anything_is_written(write, state, options, n
     assert_equals(net, Net(9))
 
 
+def test_what_is_left_on_meta_is_named_in_a_warning(write):
+    with pytest.warns(UserWarning, match="meta.*head.bias"):
+        tensorlift.load_into(empty_net(), write(saved(without("head.bias"))), strict=False)
+
+
 def test_checksums_are_verified_unless_declined(write):
     file = write(flipped(saved(STATE), STATE["table"]))
     with pytest.raises(tensorlift.CorruptError, match="table"):

@@ -239,6 +239,12 @@ def test_on_device_offloads_again_after_an_error(net, to):
     assert net.count == STATE["count"] + 1
 
 
+def test_a_part_of_an_offloaded_module_is_not_restored_alone(net):
+    tensorlift.offload(net, "disk")
+    with pytest.raises(tensorlift.ArgumentError, match="part of"):
+        tensorlift.restore(net.head)
+
+
 def test_a_module_that_is_not_offloaded_is_left_alone(net):
     address = net.table.data_ptr()
     tensorlift.restore(net)
