@@ -19,7 +19,7 @@ import targets
 import torch
 import workloads
 from report import table
-from run import _device
+from run import device_argument
 
 import tensorlift
 
@@ -39,7 +39,7 @@ class Bench:
 
     def __init__(self, device: str, scale: float, folder: Path) -> None:
         dtype, shapes = workloads.WORKLOADS["llama"]
-        state = workloads._random_state(shapes(scale), dtype)
+        state = workloads.random_state(shapes(scale), dtype)
         self.state = {str(index): x.to(device) for index, x in enumerate(state.values())}
         self.size_bytes = sum(x.nbytes for x in state.values())
         self.device, self.folder = device, folder
@@ -129,7 +129,7 @@ def _report(bench: Bench, scale: float) -> str:
     for name, (theirs, ours, bound) in TARGETS.items():
         ratio = sum(median[move] for move in theirs) / sum(median[move] for move in ours)
         measured = None if bench.device == "cpu" else ratio
-        verdicts.append(targets._verdict(name, measured, "at least", bound))
+        verdicts.append(targets.verdict_of(name, measured, "at least", bound))
     times_table = table(["Move", "Median, s", "Range, s", "GB/s"], lines)
     return f"{times_table}\n\n{targets.section(verdicts, scale)}"
 
@@ -137,7 +137,9 @@ def _report(bench: Bench, scale: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--device", type=_device, default="cuda", help="cuda, cuda:N or cpu (default: cuda)")
+    add(
+        "--device", type=device_argument, default="cuda", help="cuda, cuda:N or cpu (default: cuda)"
+    )
     add("--scale", type=float, default=1, help="multiplies the model's 6.4 GB (default: 1)")
     add("--repeats", type=int, default=3, help="timed runs of each move (default: 3)")
     add("--dir", type=Path, default="/dev/shm", help="where to save (default: %(default)s)")

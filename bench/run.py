@@ -23,7 +23,7 @@ from measure import measure, version
 from trial import Case
 
 
-def _device(text: str) -> str:
+def device_argument(text: str) -> str:
     """The name as torch prints it for a tensor."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     name = "cuda:0" if text == "cuda" else text
@@ -41,7 +41,12 @@ def _arguments() -> argparse.Namespace:
         choices=workloads.WORKLOADS,
         help="default: all, but llama (13 GB of files) only with a GPU",
     )
-    add("--devices", nargs="+", type=_device, help="cpu, cuda or cuda:N (default: cpu and a GPU)")
+    add(
+        "--devices",
+        nargs="+",
+        type=device_argument,
+        help="cpu, cuda or cuda:N (default: cpu and a GPU)",
+    )
     add(
         "--loaders",
         nargs="+",

@@ -11,7 +11,7 @@ _RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator
 _FORMATS = {"tensorlift": ".pt with checksums", "tensorlift-safetensors": "safetensors"}
 
 
-def _verdict(target: str, measured: float | None, relation: str, bound: float) -> dict[str, Any]:
+def verdict_of(target: str, measured: float | None, relation: str, bound: float) -> dict[str, Any]:
     return {
         "target": target,
         "measured": measured,
@@ -33,11 +33,13 @@ def judge(rows: list[Row]) -> list[dict[str, Any]]:
     small, many = on_cpu("small", "us_per_tensor"), on_cpu("many", "us_per_tensor")
     growth = many / small if small and many else None
     verdicts = [
-        _verdict("large to cpu, warm: times torch.load", on_cpu("large", "speedup"), "at least", 4),
-        _verdict(
+        verdict_of(
+            "large to cpu, warm: times torch.load", on_cpu("large", "speedup"), "at least", 4
+        ),
+        verdict_of(
             "small to cpu, warm: times torch.load", on_cpu("small", "speedup"), "at least", 10
         ),
-        _verdict("many to cpu, warm: time per tensor over small's", growth, "at most", _FLAT),
+        verdict_of("many to cpu, warm: time per tensor over small's", growth, "at most", _FLAT),
     ]
     for gpu in sorted({row["device"] for row in rows} - {"cpu"}):
         for loader, label in _FORMATS.items():
@@ -49,7 +51,7 @@ def judge(rows: list[Row]) -> list[dict[str, Any]]:
                 ):
                     target = f"llama to {gpu}, {cache}, {label}: {what}"
                     measured = figure("llama", gpu, cache, loader, key)
-                    verdicts.append(_verdict(target, measured, relation, bound))
+                    verdicts.append(verdict_of(target, measured, relation, bound))
     return verdicts
 
 

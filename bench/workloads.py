@@ -80,7 +80,7 @@ def digest(state: State) -> str:
     return total.hexdigest()
 
 
-def _random_state(shapes: Shapes, dtype: torch.dtype) -> State:
+def random_state(shapes: Shapes, dtype: torch.dtype) -> State:
     # Raw bits are quick to make, and no file system can compress them.
     generator = np.random.PCG64(0)
     state = {}
@@ -101,7 +101,7 @@ def prepare(name: str, scale: float, folder: Path) -> Workload:
     if not all(path.exists() for path in (pt, safetensors, expected)):
         folder.mkdir(parents=True, exist_ok=True)
         expected.unlink(missing_ok=True)  # Written last: it marks the other two as complete.
-        state = _random_state(shapes, dtype)
+        state = random_state(shapes, dtype)
         torch.save(state, pt)
         save_file(state, safetensors, metadata={"format": "pt"})
         expected.write_text(digest(state))

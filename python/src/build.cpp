@@ -75,14 +75,15 @@ class Replay {
   }
 
   nb::object make_text(Kind kind, std::string_view text) {
+    const char* const data = text.data();
     const auto size = static_cast<Py_ssize_t>(text.size());
     const nb::handle integer(reinterpret_cast<PyObject*>(&PyLong_Type));
     switch (kind) {
-      case Kind::string: return checked(PyUnicode_DecodeUTF8(text.data(), size, "surrogatepass"));
+      case Kind::string: return checked(PyUnicode_DecodeUTF8(data, size, "surrogatepass"));
       case Kind::escaped_string:
-        return checked(PyUnicode_DecodeRawUnicodeEscape(text.data(), size, nullptr));
+        return checked(PyUnicode_DecodeRawUnicodeEscape(data, size, nullptr));
       case Kind::python2_string: return builder_.attr("decode")(to_bytes(text));
-      case Kind::byte_array: return checked(PyByteArray_FromStringAndSize(text.data(), size));
+      case Kind::byte_array: return checked(PyByteArray_FromStringAndSize(data, size));
       case Kind::binary_integer:
         return integer.attr("from_bytes")(to_bytes(text), "little", nb::arg("signed") = true);
       case Kind::decimal_integer: return integer(to_bytes(text));
@@ -93,7 +94,7 @@ class Replay {
   nb::object make_leaf(std::uint32_t id) {
     const Dense& dense = manifest_.tensors[id];
     const std::uint32_t block = request_.block_of(dense.reference);
-    const nb::object whole = wholes_[block];
+    nb::object whole = wholes_[block];
     if (whole.is_none() || request_.layout.blocks[block].sole_tensor != id) {
       return builder_.attr("leaf")(*dense_fields(manifest_, dense));
     }

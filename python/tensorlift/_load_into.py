@@ -87,9 +87,7 @@ def load_into(
             _origins.record(module, origins)
         opened.finish()
         if empty := [name for name, tensor in named_tensors(module) if tensor.is_meta]:
-            warn(
-                f"{checkpoint.name}: these are still on the meta device, without data: {_some(empty)}"
-            )
+            warn(f"{checkpoint.name}: still on the meta device, without data: {_some(empty)}")
         return _IncompatibleKeys(match.missing, match.unexpected)
 
     with releasing_on_error(), plain_mode():
