@@ -50,7 +50,7 @@ void Inflater::read(std::span<std::byte> out) {
     const int status = inflate(&stream, Z_NO_FLUSH);
     out = out.subspan(offered - stream.avail_out);
     if (status == Z_MEM_ERROR) throw std::bad_alloc();
-    if (status != Z_OK && !(status == Z_STREAM_END && out.empty())) {
+    if (status != Z_OK && (status != Z_STREAM_END || !out.empty())) {
       corrupt("its compressed data is damaged ({}); download or copy the file again",
               stream.msg != nullptr ? stream.msg : "it ends before its stated size");
     }
