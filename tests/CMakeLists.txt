@@ -44,6 +44,7 @@ add_executable(tensorlift_tests
   names_test.cpp
   pickle_test.cpp
   placement_test.cpp
+  save_test.cpp
   substitute_test.cpp
   support/pread_hook.cpp
   transfer_test.cpp)
