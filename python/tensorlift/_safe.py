@@ -25,6 +25,11 @@ _EXTRA: dict[str, Any] = {
     "builtins.set": set,
     "collections.Counter": Counter,
     "torch._tensor._rebuild_from_type": torch._tensor._rebuild_from_type,
+    **{
+        str(value): value
+        for value in vars(torch).values()
+        if type(value) in (torch.dtype, torch.qscheme)
+    },
 }
 
 _CONTAINERS = (bytearray, bytes, frozenset, set, Counter, OrderedDict, torch.Size)

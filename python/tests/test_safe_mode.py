@@ -285,3 +285,10 @@ def test_the_array_constructor_cannot_be_called(write):
     # With an object dtype it would take the bytes of a buffer for pointers.
     with pytest.raises(tensorlift.Error):
         tensorlift.load(write(zip_file(call("numpy.ndarray", (1,), "O", bytes(8)))))
+
+
+def test_every_dtype_and_quantization_scheme_is_a_safe_value(tmp_path):
+    values = [v for v in vars(torch).values() if type(v) in (torch.dtype, torch.qscheme)]
+    assert torch.uint16 in values
+    torch.save(values, tmp_path / "values.pt")
+    assert tensorlift.load(tmp_path / "values.pt") == values
