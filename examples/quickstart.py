@@ -12,11 +12,16 @@ from tensorlift import load
 
 
 def timed(name: str, job: Callable[[], Any]) -> Any:
-    start = time.perf_counter()
-    result = job()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    print(f"{name:16} {time.perf_counter() - start:.3f} s")
+    """The best of three: a first run also pays for memory that the machine has left idle."""
+    seconds = []
+    for _ in range(3):
+        result = None  # Frees the last run's tensors.
+        start = time.perf_counter()
+        result = job()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    print(f"{name:16} {min(seconds):.3f} s, the best of {len(seconds)}")
     return result
 
 
