@@ -21,7 +21,7 @@ from ._targets import Route, Target, device_failure, open_cuda, write_piece
 # By the core's numbers. None where this torch is too old to have the dtype.
 DTYPES: list[Any] = [getattr(torch, name, None) for name, *_ in _native.DTYPES]
 # Quantized tensors cannot be allocated empty, so their blocks are plain integers.
-_BLOCK_DTYPES = [
+BLOCK_DTYPES = [
     {1: torch.uint8, 4: torch.int32}[size] if name.startswith("q") else dtype
     for dtype, (name, size, *_) in zip(DTYPES, _native.DTYPES, strict=True)
 ]
@@ -84,7 +84,7 @@ class Blocks:
         return self._specs[block][0]
 
     def dtype(self, block: int) -> torch.dtype:
-        dtype: torch.dtype = _BLOCK_DTYPES[self._specs[block][1]]
+        dtype: torch.dtype = BLOCK_DTYPES[self._specs[block][1]]
         return dtype
 
     def size_bytes(self, block: int) -> int:
@@ -208,7 +208,7 @@ class Blocks:
                 model = models.get(number)
                 if model is None:
                     model = models[number] = torch.empty(
-                        0, dtype=_BLOCK_DTYPES[number], device=device
+                        0, dtype=BLOCK_DTYPES[number], device=device
                     )
                 if shape is not None and strides is None:
                     wholes[block] = bases[block] = model.new_empty(shape)

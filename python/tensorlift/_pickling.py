@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import _native, _units
-from ._blocks import dtype_id
+from ._blocks import BLOCK_DTYPES, dtype_id
 from ._errors import ArgumentError, UnsupportedError
 from ._targets import target_for
 from ._units import Unit
@@ -68,8 +68,7 @@ class _Collector:
             raise UnsupportedError("a storage on the meta device has no data to save")
         if storage._cdata not in self._known:
             self._known[storage._cdata] = str(len(self.units)), dtype
-            name, width, *_ = _native.DTYPES[dtype_id(dtype)]
-            raw = {1: torch.uint8, 4: torch.int32}[width] if name.startswith("q") else dtype
+            raw = BLOCK_DTYPES[dtype_id(dtype)]
             self.units.append(_units.unit_of_storage(f"storage {len(self.units)}", storage, raw))
         key, first_dtype = self._known[storage._cdata]
         if dtype != first_dtype and storage.nbytes():

@@ -11,6 +11,7 @@ from ._blocks import DTYPES
 from ._chooser import ask
 from ._errors import CorruptError, LimitError, UnsupportedError, first_line, warn
 from ._placement import Placement
+from ._slicing import reach
 from ._targets import Route, target_for
 from ._views import Views, check_dtype, upload
 
@@ -133,7 +134,7 @@ class Rebuilder:
             self._refuse_expanded(sizes, strides, offsets)
             rows = zip(sizes.tolist(), strides.tolist(), offsets.tolist(), strict=True)
             for shape, steps, offset in rows:
-                last = offset + sum((n - 1) * step for n, step in zip(shape, steps, strict=True))
+                last = offset + reach(shape, steps) - 1
                 if min(offset, 0, *shape, *steps) < 0 or (
                     0 not in shape and last >= buffer.numel()
                 ):
@@ -146,8 +147,7 @@ class Rebuilder:
     def _refuse_expanded(self, *tensors: torch.Tensor) -> None:
         """A few stored elements can pose as any number, and these are about to be visited."""
         for tensor in tensors if self._checked else ():
-            steps = zip(tensor.shape, tensor.stride(), strict=True)
-            stored = 1 + sum(max(size - 1, 0) * stride for size, stride in steps)
+            stored = reach(tensor.shape, tensor.stride())
             if tensor.numel() > stored + _FREE_ELEMENTS:
                 raise LimitError(
                     f"{self.views.subject(tensor)}: {stored} stored elements expand to "

@@ -1,6 +1,12 @@
-"""Works out which rows of a tensor an index needs, so that only those are read."""
+"""Works out which elements a strided view, or an index into one, spans."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+
+def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from a view's first to its last, both included."""
+    return 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 class Rows(NamedTuple):
@@ -27,5 +33,6 @@ def rows_for(shape: tuple[int, ...], strides: tuple[int, ...], index: Any) -> Ro
     else:
         return everything
     narrowed = (count, *shape[1:])
-    reach = 1 + sum((size - 1) * stride for size, stride in zip(narrowed, strides, strict=True))
-    return Rows((start * strides[0], reach), start * strides[0], narrowed, subscript)
+    return Rows(
+        (start * strides[0], reach(narrowed, strides)), start * strides[0], narrowed, subscript
+    )

@@ -9,6 +9,7 @@ import torch
 
 from . import _native
 from ._scratch import lay_end_to_end, mapped_scratch
+from ._slicing import reach
 from ._targets import Route, Target, device_failure, open_cuda, run_of, target_for
 
 Flow = tuple[str, _native.Device, int, int, int]
@@ -57,8 +58,7 @@ def unit_of_tensor(subject: str, tensor: torch.Tensor) -> Unit:
     """The memory from the tensor's first element to its last."""
     target, base = target_for(tensor.device), tensor.detach()
     if target.route is not Route.WHOLE and not base.is_contiguous():
-        steps = zip(base.shape, base.stride(), strict=True)
-        base = run_of(base, 0, 1 + sum((size - 1) * stride for size, stride in steps))
+        base = run_of(base, 0, reach(base.shape, base.stride()))
     return Unit(subject, target, base)
 
 

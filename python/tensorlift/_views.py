@@ -8,6 +8,7 @@ import torch
 from . import _native
 from ._blocks import DTYPES, Blocks
 from ._errors import CorruptError, UnsupportedError
+from ._slicing import reach
 from ._targets import Route, Target, device_failure
 
 
@@ -134,8 +135,8 @@ class Views:
         strides: tuple[int, ...],
     ) -> torch.Tensor:
         # The core has checked the tensors it recognised; set_ would grow a storage for any other.
-        last = offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
-        if 0 not in shape and (last + 1) * dtype.itemsize > storage.nbytes():
+        end = offset + reach(shape, strides)
+        if 0 not in shape and end * dtype.itemsize > storage.nbytes():
             raise CorruptError(f"{self.blocks.name}: a tensor reaches past the end of its storage")
         tensor = torch.empty(0, dtype=dtype, device=storage.device)
         return tensor.set_(storage, offset, shape, strides)
