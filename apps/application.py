@@ -1,0 +1,125 @@
+"""An application's folder, and the environment and data that are made for it in build/apps."""
+
+import dataclasses
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import tomllib
+
+APPS = Path(__file__).resolve().parent
+TESTS = APPS.parent / "python" / "tests"
+BUILD = APPS.parent / "build" / "apps"
+
+_VARIABLES = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "NVIDIA_TF32_OVERRIDE": "0",  # TF32 keeps too few bits to agree with the CPU.
+    "PYTHONDONTWRITEBYTECODE": "",  # uv compiles nothing, so each start would compile torch.
+}
+
+
+@dataclasses.dataclass
+class Application:
+    """A folder with main.py, and optionally prepare.py, requirements.txt and app.toml.
+
+    Both scripts are called as `SCRIPT DATA_FOLDER [CASE]`. Without requirements.txt, they run in
+    the harness's own environment. app.toml sets the fields after `name`.
+    """
+
+    name: str
+    kinds: tuple[str, ...] = ("directml",)  # Of test device.
+    cases: tuple[str, ...] = ("",)  # Each is prepared, run and measured by itself.
+    large_cases: tuple[str, ...] = ()  # Added by --large, and held to its limit.
+    scripts: str = ""  # Another application, whose scripts this one runs.
+    variables: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def _requirements(self) -> Path:
+        return APPS / self.name / "requirements.txt"
+
+    @property
+    def python(self) -> Path:
+        if self._requirements.exists():
+            return BUILD / self.name / "venv" / "bin" / "python"
+        return Path(sys.executable)
+
+    def script(self, name: str) -> Path:
+        return APPS / (self.scripts or self.name) / name
+
+    def data(self, case: str) -> Path:
+        return BUILD / self.name / "data" / (case or "default")
+
+    def arguments(self, script: str, case: str) -> list[str | Path]:
+        return [self.script(script), self.data(case), *([case] if case else [])]
+
+    def install(self) -> None:
+        if self._requirements.exists():
+            venv = self.python.parent.parent
+            _uv("venv", "--allow-existing", "--python", sys.executable, venv)
+            # ninja and setuptools build the test device, and tensorlift needs tqdm.
+            ours = ("ninja", "numpy", "setuptools", "tqdm")
+            _uv("pip", "install", "--python", self.python, "-r", self._requirements, *ours)
+        self._link_modules()
+
+    def _link_modules(self) -> None:
+        """Links each module by itself: its neighbours would shadow the application's packages."""
+        links = BUILD / self.name / "modules"
+        links.mkdir(parents=True, exist_ok=True)
+        for target in (
+            Path(importlib.util.find_spec("tensorlift").origin).parent,
+            TESTS / "devices",
+            TESTS / "devices" / "lookalike" / "torch_directml",
+            APPS / "on_test_device.py",
+            APPS / "probe.py",
+        ):
+            (links / target.name).unlink(missing_ok=True)
+            (links / target.name).symlink_to(target)
+
+    def environment(self, case: str, device: str, results: Path) -> dict[str, str]:
+        return {
+            **os.environ,
+            **_VARIABLES,
+            **({} if device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}),
+            "PATH": f"{self.python.parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(BUILD / self.name / "modules"),
+            "APPS_DEVICE": device,
+            "APPS_LARGE": str(int(case in self.large_cases)),
+            "APPS_RESULTS": str(results),
+            **self.variables,
+        }
+
+    def prepare(self, case: str) -> None:
+        """Makes the case's data, unless these scripts and versions have made it before."""
+        data, script = self.data(case), self.script("prepare.py")
+        recipe = b"".join(
+            path.read_bytes() for path in (script, self._requirements) if path.exists()
+        )
+        stamp = data / f".made-by-{hashlib.sha256(recipe).hexdigest()[:16]}"
+        if stamp.exists():
+            return
+        shutil.rmtree(data, ignore_errors=True)
+        data.mkdir(parents=True)
+        if script.exists():
+            command = [self.python, *self.arguments("prepare.py", case)]
+            environment = self.environment(case, "cpu", data)
+            subprocess.run(command, env=environment, cwd=data, stdout=sys.stderr, check=True)
+        stamp.touch()
+
+
+def _uv(*arguments: str | Path) -> None:
+    subprocess.run(["uv", "--quiet", *arguments], check=True)
+
+
+def names() -> list[str]:
+    markers = (*APPS.glob("*/main.py"), *APPS.glob("*/app.toml"))
+    return sorted({path.parent.name for path in markers})
+
+
+def read(name: str) -> Application:
+    settings = APPS / name / "app.toml"
+    return Application(name, **(tomllib.loads(settings.read_text()) if settings.exists() else {}))

@@ -1,0 +1,69 @@
+"""What an application's scripts tell apps/run.py: when they load, and what they compute."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+DEVICE = os.environ["APPS_DEVICE"]  # As the runner was given it, or "cpu" in the plain run.
+LARGE = os.environ["APPS_LARGE"] == "1"
+_RESULTS = Path(os.environ["APPS_RESULTS"])
+
+
+def _record(event: str, **details: Any) -> None:
+    with (_RESULTS / f"{event}.jsonl").open("a") as file:
+        print(json.dumps(details), file=file)
+
+
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """Marks a load. The harness, which the GIL cannot hold up, samples the RAM meanwhile."""
+    start = time.monotonic()
+    time.sleep(0.05)  # For a sample from before the load.
+    yield
+    _record("loads", start=start, end=time.monotonic())
+
+
+def output(name: str, value: Any, tolerance: float = 1e-4) -> None:
+    """Records what both runs must agree on.
+
+    Floating tensors and arrays may differ by `tolerance` times their largest magnitude. Other
+    arrays, and anything that JSON holds, must be equal.
+    """
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().numpy()
+    if isinstance(value, numpy.ndarray):
+        array = f"{time.monotonic_ns()}.npy"
+        numpy.save(_RESULTS / array, value)
+        _record("outputs", name=name, array=array, tolerance=tolerance)
+    else:
+        _record("outputs", name=name, value=value)
+
+
+def panel() -> Any:
+    """The test device's counters, or None on the CPU and on CUDA."""
+    if DEVICE in ("cpu", "cuda"):
+        return None
+    from devices import fake
+
+    return fake.panel()
+
+
+def check_placed(module: torch.nn.Module, except_for: Collection[str] = ()) -> None:
+    """Fails unless the device holds all of `module`, but for the tensors named in `except_for`."""
+    size_bytes = sum(parameter.nbytes for parameter in module.parameters())
+    _record("placed", size_bytes=size_bytes)
+    if DEVICE == "cpu":
+        return
+    import tensorlift
+
+    strays = [name for name in tensorlift.misplaced(module, DEVICE) if name not in except_for]
+    assert not strays, f"not on {DEVICE}: {strays}"
+    held_bytes = torch.cuda.memory_allocated() if DEVICE == "cuda" else panel().live_bytes
+    assert held_bytes >= size_bytes, f"{DEVICE} holds {held_bytes} of {size_bytes} bytes"
