@@ -1,11 +1,13 @@
 """The test device has the behaviours that the other tests rely on."""
 
+import copy
 import io
 
 import pytest
 import torch
 from assemble import saved
 from support import MIB, torch_load
+from torch import nn
 
 from . import fake
 
@@ -44,3 +46,33 @@ def test_torch_cannot_load_onto_directml(device):
     with pytest.raises((TypeError, RuntimeError)):
         torch_load(io.BytesIO(saved(torch.ones(2))), map_location=device)
     assert torch.ones(2).untyped_storage().privateuseone().device.type == "cpu"
+
+
+@pytest.mark.kinds("opaque")
+def test_only_scalars_and_indices_may_stay_on_the_cpu(device):
+    on_cpu = torch.arange(3)
+    on_device = on_cpu.to(device)
+    assert (on_device[torch.tensor([2, 1])] * torch.tensor(2)).cpu().tolist() == [4, 2]
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.cat([on_device, on_cpu])
+    with pytest.raises(RuntimeError, match="same device"):
+        on_cpu[on_device]
+
+
+LAYERS = {
+    "convolution": lambda: nn.Sequential(nn.Conv1d(3, 4, 3), nn.BatchNorm1d(4)),
+    "attention": lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0),
+    "lstm": lambda: nn.LSTM(8, 4, bidirectional=True),
+}
+
+
+@pytest.mark.kinds("storage", "directml")
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_compute_what_the_cpu_does(device, name):
+    plain, batch = LAYERS[name](), torch.randn(2, 3, 8)
+    moved = copy.deepcopy(plain).to(device)
+    torch.testing.assert_close(
+        (moved(batch.to(device)), moved.state_dict()),
+        (plain(batch), plain.state_dict()),
+        check_device=False,
+    )

@@ -70,7 +70,8 @@ class Panel(ctypes.Structure):
 @functools.cache
 def _library():
     source = Path(__file__).with_name("device.cpp")
-    digest = hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    code = source.read_bytes() + source.with_name("operators.h").read_bytes()
+    digest = hashlib.sha256(code).hexdigest()[:16]
     cache = Path(cpp_extension.get_default_build_root()) / "tensorlift_fake"
     path = cache / f"{torch.__version__}-{digest}.so"
     if not path.exists():

@@ -1,15 +1,15 @@
 // A PrivateUse1 device for the tests, with two indices. Python steers it through `fake_panel`.
 //
 // Its memory is shared mappings, which the kernel counts as RssShmem, so RssAnon measures the host
-// alone. It is as strict as hardware: views are bounds-checked, and operators refuse a mix of
-// devices before they fall back to the CPU.
+// alone. It is as strict as hardware: views are bounds-checked, and the operators, which are in
+// operators.h, refuse a mix of devices.
 #include <ATen/EmptyTensor.h>
 #include <ATen/InferSize.h>
 #include <ATen/TensorUtils.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
-#include <ATen/native/CPUFallback.h>
-#include <ATen/ops/from_blob.h>
+#include <ATen/ops/unfold_native.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/util/strides.h>
 #include <sys/mman.h>
 
@@ -20,6 +20,8 @@
 #include <iostream>
 #include <limits>
 #include <mutex>
+
+#include "operators.h"
 
 enum class Views : std::int64_t { alias, copy, none };  // NOLINT(performance-enum-size): for ctypes
 
@@ -207,11 +209,17 @@ char* first_byte(const Tensor& tensor, std::int64_t offset) {
   return static_cast<char*>(memory_of(tensor).mutable_data()) + offset * tensor.element_size();
 }
 
-// The same elements, as a CPU tensor.
+// The same elements, as a CPU tensor. If it is made to grow, it moves to the host's memory.
 Tensor window(const Tensor& tensor) {
   if (tensor.is_cpu()) return tensor;
-  auto result = at::from_blob(first_byte(tensor, tensor.storage_offset()), tensor.sizes(),
-                              tensor.strides(), at::TensorOptions(tensor.dtype()));
+  const auto size =
+      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+  c10::Storage bytes(c10::Storage::use_byte_size_t{}, static_cast<std::int64_t>(size),
+                     {first_byte(tensor, tensor.storage_offset()), at::kCPU},
+                     c10::GetAllocator(at::kCPU), true);
+  auto result = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(bytes), c10::DispatchKeySet(c10::DispatchKey::CPU), tensor.dtype());
+  result.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides());
   result._set_conj(tensor.is_conj());
   result._set_neg(tensor.is_neg());
   return result;
@@ -272,6 +280,7 @@ Tensor resize_and_copy(const Tensor& from, const Tensor& to) {
 Tensor as_strided(const Tensor& base, IntArrayRef sizes, IntArrayRef strides,
                   optional<std::int64_t> offset) {
   TORCH_CHECK_NOT_IMPLEMENTED(fake_panel.views != Views::none, "this device has no views");
+  const c10::InferenceMode mode(base.is_inference());  // A view is of the same sort as its base.
   const auto start = offset.value_or(base.storage_offset());
   auto view = tensor_over(memory_of(base), base.dtype(), sizes, strides, start);
   if (fake_panel.views == Views::copy) {
@@ -293,6 +302,14 @@ Tensor view(const Tensor& base, IntArrayRef shape) {
   return restride(base, sizes, *strides);
 }
 
+Tensor alias(const Tensor& base) { return restride(base, base.sizes(), base.strides()); }
+
+const Tensor& as_strided_in_place(const Tensor& tensor, IntArrayRef sizes, IntArrayRef strides,
+                                  optional<std::int64_t> offset) {
+  bind(tensor, memory_of(tensor), sizes, strides, offset.value_or(tensor.storage_offset()));
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature.
+}
+
 Tensor& set_strided(Tensor& tensor, c10::Storage storage, std::int64_t offset, IntArrayRef sizes,
                     IntArrayRef strides) {
   TORCH_CHECK_NOT_IMPLEMENTED(fake_panel.has_storage, "this device has no storages");
@@ -306,18 +323,10 @@ Tensor& set_whole(Tensor& tensor, c10::Storage storage) {
   return set_strided(tensor, std::move(storage), 0, {count}, {1});
 }
 
-void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  optional<c10::Device> common;
-  for (const auto& argument : torch::jit::last(*stack, op.schema().arguments().size())) {
-    if (!argument.isTensor()) continue;
-    const Tensor& tensor = argument.toTensor();
-    if (!tensor.defined() || (tensor.is_cpu() && tensor.dim() == 0)) continue;
-    TORCH_CHECK(tensor.device() == common.value_or(tensor.device()),
-                fake_panel.is_directml ? "unbox expects Dml at::Tensor as inputs"
-                                       : "Expected all tensors to be on the same device");
-    common = tensor.device();
-  }
-  at::native::cpu_fallback(op, stack);
+void compute(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  operators::run_on_cpu(op, *stack, window,
+                        fake_panel.is_directml ? "unbox expects Dml at::Tensor as inputs"
+                                               : "Expected all tensors to be on the same device");
 }
 
 }  // namespace
@@ -338,8 +347,18 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("as_strided", as_strided);
   library.impl("_reshape_alias", restride);
   library.impl("view", view);
+  library.impl("_unsafe_view", view);
+  library.impl("alias", alias);
+  library.impl("as_strided_", as_strided_in_place);
+  library.impl("unfold", at::native::unfold);
   library.impl("set_.source_Storage_storage_offset", set_strided);
   library.impl("set_.source_Storage", set_whole);
+  library.impl("_thnn_fused_lstm_cell", operators::lstm_cell);
+  // torch has a default for each of these, which throws or rounds otherwise than the CPU does.
+  for (const char* name :
+       {"_convolution", "convolution_backward", "native_group_norm", "native_layer_norm"}) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<compute>());
+  }
 }
 
 // `copy` honours these bits itself. torch would resolve them with another copy, without end.
@@ -352,5 +371,5 @@ TORCH_LIBRARY_IMPL(aten, Negative, library) {
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFromBoxedFunction<run_on_cpu>());
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<compute>());
 }
