@@ -7,15 +7,17 @@ import json
 import sys
 from pathlib import Path
 
-import probe
-import torch
 from huggingface_hub import snapshot_download
-from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 
 SHARDS = 3
 
 
 def write_neox(folder: Path) -> None:
+    # Here, since they take far longer than finding gpt2 does.
+    import probe
+    import torch
+    from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
+
     width, layers, vocabulary = (2560, 12, 50280) if probe.LARGE else (512, 4, 8192)
     config = GPTNeoXConfig(
         vocab_size=vocabulary,
