@@ -1,7 +1,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <cstring>
+
 #include "base/dtype_traits.h"
+#include "base/system.h"
 #include "bindings.h"
 #include "plan/plan.h"
 #include "tensorlift/tensorlift.h"
@@ -34,6 +37,13 @@ void bind_basics(nb::module_& module) {
   module.attr("DTYPES") = dtypes;
   module.def("parse_size", &parse_size);
   module.def("check_host_budget", &check_host_budget);
+  module.def("anonymous_resident_bytes", &anonymous_resident_bytes);
+  module.def("same_bytes", [](std::uintptr_t first, std::uintptr_t second, std::size_t size_bytes) {
+    return without_gil([&] {
+      return std::memcmp(reinterpret_cast<void*>(first), reinterpret_cast<void*>(second),
+                         size_bytes) == 0;
+    });
+  });
   module.def("printable", [](nb::handle text) { return printable(from_str(text)); });
   module.def("quote", [](nb::handle text) { return quote(from_str(text)); });
 

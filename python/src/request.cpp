@@ -6,7 +6,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "formats/index.h"
@@ -149,8 +148,8 @@ std::uint64_t fill(const Request& request, const nb::list& lanes, std::uint64_t 
 }
 
 // Returns (memory, offset) for each block whose bytes can be used where they lie, and else None.
-nb::list map_blocks(const Request& request, const Ids& ids) {
-  std::map<const Source*, nb::object> mappings;
+// `mappings` keeps each source's mapping, for calls that are to share it.
+nb::list map_blocks(const Request& request, const Ids& ids, const nb::dict& mappings) {
   nb::list mapped;
   for (const std::uint32_t id : ids) {
     const Block& block = request.layout.blocks.at(id);
@@ -161,11 +160,12 @@ nb::list map_blocks(const Request& request, const Ids& ids) {
       mapped.append(nb::none());
       continue;
     }
-    nb::object& memory = mappings[&source];
-    if (!memory.is_valid()) {
+    const nb::int_ key(reinterpret_cast<std::uintptr_t>(&source));
+    if (!mappings.contains(key)) {
       const auto data = stage(*request.manifest, [&] { return source.map(); });
-      memory = data ? nb::cast(Memory{data, source.size()}) : nb::none();
+      mappings[key] = data ? nb::cast(Memory{data, source.size()}) : nb::none();
     }
+    const nb::object memory = mappings[key];
     const bool aligned = !memory.is_none() && reinterpret_cast<std::uintptr_t>(
                                                   nb::cast<Memory&>(memory).data.get() + offset) %
                                                       element_bytes(block.saved) ==

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ._load_into import load_into
     from ._misplaced import misplaced
     from ._offload import offload, on_device, restore
+    from ._patch import Patch, patch
     from ._save import save
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Error",
     "LimitError",
     "OutOfMemoryError",
+    "Patch",
     "RefusedError",
     "UnsupportedError",
     "__version__",
@@ -46,6 +48,7 @@ __all__ = [
     "misplaced",
     "offload",
     "on_device",
+    "patch",
     "restore",
     "safe_open",
     "save",
@@ -53,6 +56,7 @@ __all__ = [
 
 # These need torch, which NumPy users may not have, so they are imported on first use.
 _NEEDS_TORCH = {
+    "Patch": "._patch",
     "deferred": "._deferred",
     "device": "._devices",
     "jit": ".jit",
@@ -61,6 +65,7 @@ _NEEDS_TORCH = {
     "misplaced": "._misplaced",
     "offload": "._offload",
     "on_device": "._offload",
+    "patch": "._patch",
     "restore": "._offload",
     "save": "._save",
 }

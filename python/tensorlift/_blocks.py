@@ -109,8 +109,10 @@ class Blocks:
             route = self.targets[group[0]].route
             if route is Route.WHOLE:
                 self.load_file_backed(group)
+            elif route is Route.HOST and self.settings.backing:
+                direct.append(self.settings.backing(self, group))
             elif route is Route.HOST and self.settings.mmap:
-                direct.append(self._map(group, verify=False))
+                direct.append(self.map(group, False, {}))
             else:
                 direct.append(group)
         direct = [group for group in direct if group]
@@ -136,7 +138,7 @@ class Blocks:
     def load_file_backed(self, blocks: list[int]) -> None:
         """Brings the blocks to CPU memory that the kernel can reclaim, whatever their targets."""
         self._check(blocks, HOST)
-        rest = self._map(blocks, verify=self.settings.verify)
+        rest = self.map(blocks, self.settings.verify, {})
         if not rest:
             return
         offsets = lay_end_to_end(map(self.size_bytes, rest))
@@ -172,10 +174,13 @@ class Blocks:
                     f"{self.targets[block].device} has no storages; load it to the CPU"
                 )
 
-    def _map(self, blocks: list[int], verify: bool) -> list[int]:
-        """Maps the blocks that can be used as they lie in the file, and returns the others."""
+    def map(self, blocks: list[int], verify: bool, mappings: dict[int, Any]) -> list[int]:
+        """Maps the blocks that can be used as they lie in the file, and returns the others.
+
+        Calls that are given the same `mappings` map each file once.
+        """
         mapped, rest = [], []
-        for block, place in zip(blocks, self.request.map(blocks), strict=True):
+        for block, place in zip(blocks, self.request.map(blocks, mappings), strict=True):
             if place is None:
                 rest.append(block)
             else:

@@ -14,9 +14,10 @@ from ._targets import Route, Target
 def load_with_chooser(blocks: Blocks, tags: list[str], placement: Placement) -> None:
     """Holds at most half the budget of storages at once; a larger one is shown file-backed."""
     limit = blocks.settings.host_budget // 2
+    costs_no_ram = blocks.settings.mmap or blocks.settings.backing is not None
     elsewhere = []
     for batch in _batches(blocks, limit):
-        borrowed = blocks.size_bytes(batch[0]) > limit and not blocks.settings.mmap
+        borrowed = blocks.size_bytes(batch[0]) > limit and not costs_no_ram
         if borrowed:
             blocks.load_file_backed(batch)
         else:

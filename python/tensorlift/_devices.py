@@ -1,5 +1,6 @@
 """Turns the spellings of a device into a torch.device that is really there."""
 
+import dataclasses
 import operator
 import re
 from typing import TypeAlias
@@ -13,6 +14,21 @@ DeviceLike: TypeAlias = str | int | torch.device
 
 CPU = torch.device("cpu")
 META = torch.device("meta")
+
+
+@dataclasses.dataclass(frozen=True)
+class Redirect:
+    """Where requests for CUDA go."""
+
+    device: torch.device | None = None
+
+    def of_cuda(self, index: int | None) -> torch.device | None:
+        """With a GPU chosen, the other GPUs keep their numbers."""
+        is_other_gpu = self.device is not None and self.device.type == "cuda" and bool(index)
+        return None if is_other_gpu else self.device
+
+
+redirect = Redirect()  # `patch` sets it.
 
 
 def device(spec: DeviceLike) -> torch.device:
@@ -77,6 +93,8 @@ def _open(name: str) -> torch.device:
     if not re.fullmatch(r"\w+(:\d{1,5})?", name, re.ASCII):
         raise DeviceUnavailableError("torch knows no such device")
     index = int(digits) if digits else None
+    if kind == "cuda" and (chosen := redirect.of_cuda(index)):
+        return chosen
     if kind == "dml" and torch._C._get_privateuse1_backend_name() != "dml":
         return _directml.open_adapter(index)
     try:

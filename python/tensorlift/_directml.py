@@ -37,7 +37,11 @@ def open_adapter(index: int | None) -> torch.device:
 
 def is_directml(device: torch.device) -> bool:
     """torch-directml keeps torch's default name for the one private back end."""
-    return device.type == "privateuseone" and sys.modules.get("torch_directml") is not None
+    return device.type == "privateuseone" and is_imported()
+
+
+def is_imported() -> bool:
+    return sys.modules.get("torch_directml") is not None
 
 
 def holds(device: torch.device, dtype: torch.dtype) -> bool:

@@ -1,6 +1,7 @@
 """The exceptions. Each is also what a caller of torch.load would have caught."""
 
 import contextlib
+import os
 import pickle
 import sys
 import traceback
@@ -9,6 +10,8 @@ from collections.abc import Iterator
 from types import FrameType
 
 from . import _native
+
+_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 class Error(RuntimeError):
@@ -69,8 +72,13 @@ def first_line(error: BaseException) -> str:
     return _native.printable(str(error).strip().partition("\n")[0][:300])
 
 
+def some_of(names: list[str]) -> str:
+    """A list that stays short enough for a message."""
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
 def _is_ours(frame: FrameType) -> bool:
-    return bool(frame.f_globals.get("__package__") == __package__)
+    return frame.f_code.co_filename.startswith(_FOLDER)
 
 
 def warn(message: str) -> None:

@@ -12,7 +12,7 @@ from . import _native, jit
 from ._blocks import Blocks
 from ._builder import UnrestrictedBuilder, unpickle
 from ._devices import DeviceLike, spell
-from ._errors import ArgumentError, UnsupportedError, releasing_on_error, warn
+from ._errors import ArgumentError, UnsupportedError, releasing_on_error, some_of, warn
 from ._pipeline import build_safely, explaining_encoding, load_blocks
 from ._placement import MapLocation, Placement
 from ._progress import Progress, metering
@@ -65,27 +65,38 @@ def load(
         if map_location is not None:
             raise ArgumentError("pass map_location or device, not both")
         map_location = spell(device)
-    unpickling = _Unpickling(pickle_module, weights_only, pickle_load_args)
+    unpickling = Unpickling(pickle_module, weights_only, pickle_load_args)
     settings = make_settings(host_budget, verify, dtype)
-    settings = dataclasses.replace(settings, mmap=_default_mmap() if mmap is None else bool(mmap))
+    settings = dataclasses.replace(settings, mmap=wants_mmap(mmap))
 
     def run() -> Any:
         opened = Opened(f, settings.verify)
-        checkpoint = opened.checkpoint
-        placement = Placement(checkpoint, map_location, device_map, bookkeeping_on_cpu)
-        if checkpoint.format == "torchscript":
-            _check_script_request(checkpoint, unpickling, keys, settings)
-            result = jit.load_module(checkpoint, placement, settings, progress)
-        else:
-            result = _load_objects(checkpoint, placement, settings, unpickling, keys, progress)
-        opened.finish()
-        return result
+        placement = Placement(opened.checkpoint, map_location, device_map, bookkeeping_on_cpu)
+        return load_opened(opened, placement, settings, unpickling, keys, progress)
 
     with releasing_on_error():
         return run()
 
 
-class _Unpickling:
+def load_opened(
+    opened: Opened,
+    placement: Placement,
+    settings: Settings,
+    unpickling: "Unpickling",
+    keys: Keys = None,
+    progress: Progress = None,
+) -> Any:
+    checkpoint = opened.checkpoint
+    if checkpoint.format == "torchscript":
+        _check_script_request(checkpoint, unpickling, keys, settings)
+        result = jit.load_module(checkpoint, placement, settings, progress)
+    else:
+        result = _load_objects(checkpoint, placement, settings, unpickling, keys, progress)
+    opened.finish()
+    return result
+
+
+class Unpickling:
     """The arguments, and torch's environment variables, that say how objects are built."""
 
     def __init__(self, module: Any, weights_only: bool | None, options: dict[str, Any]) -> None:
@@ -120,13 +131,15 @@ def _is_set(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "y", "yes", "true")
 
 
-def _default_mmap() -> bool:
+def wants_mmap(mmap: bool | None) -> bool:
+    if mmap is not None:
+        return bool(mmap)
     serialization = getattr(torch.utils, "serialization", None)  # From torch 2.6.
     return bool(serialization and serialization.config.load.mmap)
 
 
 def _check_script_request(
-    checkpoint: _native.Checkpoint, unpickling: _Unpickling, keys: Keys, settings: Settings
+    checkpoint: _native.Checkpoint, unpickling: Unpickling, keys: Keys, settings: Settings
 ) -> None:
     if unpickling.is_safe(checkpoint) or keys is not None or settings.cast is not None:
         raise UnsupportedError(
@@ -140,7 +153,7 @@ def _load_objects(
     checkpoint: _native.Checkpoint,
     placement: Placement,
     settings: Settings,
-    unpickling: _Unpickling,
+    unpickling: Unpickling,
     keys: Keys,
     progress: Progress,
 ) -> Any:
@@ -158,8 +171,7 @@ def _load_objects(
         result = _build_unrestricted(checkpoint, blocks, placement, unpickling, keys is None)
     wanted = placement.default
     if wanted and wanted.route is not Route.META and (names := request.meta_names()):
-        shown = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-        warn(f"{name}: tensors saved without data stay on the meta device: {shown}")
+        warn(f"{name}: tensors saved without data stay on the meta device: {some_of(names)}")
     return result
 
 
@@ -167,7 +179,7 @@ def _build_unrestricted(
     checkpoint: _native.Checkpoint,
     blocks: Blocks,
     placement: Placement,
-    unpickling: _Unpickling,
+    unpickling: Unpickling,
     is_whole: bool,
 ) -> Any:
     rebuilder = Rebuilder(Views(blocks), placement, checked=False)

@@ -12,7 +12,7 @@ from torch.nn.modules.module import _IncompatibleKeys
 from . import _devices, _filling, _native, _origins
 from ._blocks import DTYPES, HOST
 from ._devices import DeviceLike
-from ._errors import ArgumentError, UnsupportedError, releasing_on_error, warn
+from ._errors import ArgumentError, UnsupportedError, releasing_on_error, some_of, warn
 from ._offload import is_offloaded
 from ._parking import Pairs, Ram, park, unpark
 from ._placement import Placement
@@ -110,8 +110,7 @@ def _wrong_shape(subject: str, shape: Any, tensor: torch.Tensor) -> str:
 
 
 def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return ", ".join(map(_native.quote, names[:8])) + more
+    return some_of([_native.quote(name) for name in names])
 
 
 class _Match:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 
 from . import _native, _units
-from ._blocks import Blocks, dtype_id
+from ._blocks import DTYPES, Blocks, dtype_id
 from ._errors import DeviceError, UnsupportedError, warn
 from ._progress import Meter
 from ._rebuild import SPARSE_STAYS
@@ -50,12 +50,18 @@ def _drain(
     meter.count(sum(unit.size_bytes for unit, _ in streamed))
 
 
+def drain_into(
+    copies: list[torch.Tensor], units: list[Unit], settings: Settings, meter: Meter
+) -> None:
+    _drain(units, copies, [copy.data_ptr() for copy in copies], None, settings, meter)
+
+
 class Ram:
     def take(self, units: list[Unit], settings: Settings, meter: Meter) -> list[torch.Tensor]:
         copies = [
             torch.empty(unit.base.shape, dtype=unit.base.dtype, device="cpu") for unit in units
         ]
-        _drain(units, copies, [copy.data_ptr() for copy in copies], None, settings, meter)
+        drain_into(copies, units, settings, meter)
         return copies
 
 
@@ -103,7 +109,7 @@ class Pinned:
             _copy_async([(copy, unit.base) for unit, copy in zip(units, copies, strict=True)])
             meter.count(total)
         else:
-            _drain(units, copies, [copy.data_ptr() for copy in copies], None, settings, meter)
+            drain_into(copies, units, settings, meter)
             if on_cuda:  # Only now: pinning pages that exist takes a fraction of the time.
                 arena.register(units[0].target.device)
         return copies
@@ -177,7 +183,10 @@ def park(named: Named, place: Place, settings: Settings, meter: Meter) -> Pairs:
 def unpark(
     named: Named, target: Target, disk: Disk | None, settings: Settings, meter: Meter
 ) -> Pairs:
-    """Counterparts on the target of CPU tensors. Those parked in `disk` are read from its file."""
+    """Counterparts on the target of CPU tensors. Those parked in `disk` are read from its file.
+
+    A cast in the settings is for tensors that are all plain, and of one floating dtype.
+    """
     pairs = [
         (tensor, _move_special(name, tensor, target))
         for name, tensor in named
@@ -187,16 +196,17 @@ def unpark(
     if target.route is Route.WHOLE:
         for name, tensor in plain:
             meter(0)
-            pairs.append(
-                (tensor, upload(tensor.detach(), target, functools.partial(tensor_subject, name)))
-            )
+            subject = functools.partial(tensor_subject, name)
+            dtype = None if settings.cast is None else DTYPES[settings.cast]
+            pairs.append((tensor, upload(tensor.detach(), target, subject, dtype)))
             meter.count(tensor.numel() * tensor.element_size())
         return pairs
     names = {id(tensor): name for name, tensor in plain}
     pinned: list[Unit] = []
     streamed: list[Unit] = []
     for unit in _units.group(plain):
-        (pinned if target.route is Route.CUDA and unit.base.is_pinned() else streamed).append(unit)
+        is_direct = target.route is Route.CUDA and settings.cast is None and unit.base.is_pinned()
+        (pinned if is_direct else streamed).append(unit)
     if pinned:
         pairs += _unpark_pinned(pinned, target)
 
@@ -219,10 +229,9 @@ def unpark(
     blocks.load(range(len(blocks)))
     views = Views(blocks)
     for block, unit in enumerate(streamed):
-        pairs += [
-            (member, views.of_block(block, member.dtype, *unit.geometry(member)))
-            for member in unit.members
-        ]
+        for member in unit.members:
+            dtype = member.dtype if settings.cast is None else blocks.dtype(block)
+            pairs.append((member, views.of_block(block, dtype, *unit.geometry(member))))
     return pairs
 
 

@@ -31,6 +31,8 @@ def load_blocks(
         load_with_chooser(blocks, destinations, placement)
         blocks.check_bare_storages()
     meter.finish()
+    if settings.witness:
+        settings.witness(blocks)
     return blocks
 
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from . import _native
 from ._errors import ArgumentError, UnsupportedError, releasing_on_error
 from ._progress import Meter
-from ._settings import make_settings
+from ._settings import Settings, make_settings
 from ._sources import FileLike, Opened
 
 
@@ -40,8 +40,7 @@ class Slice:
         return code or name
 
     def __getitem__(self, index: Any) -> Any:
-        with releasing_on_error():
-            return self._file._open_reader().read_part(self._name, index)
+        return self._file._read(self._file._open_reader().read_part, self._name, index)
 
 
 class safe_open:
@@ -73,6 +72,7 @@ class safe_open:
         settings = dataclasses.replace(make_settings(host_budget, verify, dtype), unshared=True)
         source: Any = filename if f is None else f
         checkpoint = Opened(source, settings.verify).checkpoint
+        settings = self._adjust(checkpoint, settings)
         self._name = checkpoint.name
         self._batch_bytes = settings.host_budget // 4
         self._metadata = checkpoint.metadata()
@@ -114,8 +114,7 @@ class safe_open:
         return dict(self._metadata) or None
 
     def get_tensor(self, name: str) -> Any:
-        with releasing_on_error():
-            return self._open_reader().read([name], Meter())[0]
+        return self._read(self._open_reader().read, [name], Meter())[0]
 
     def get_tensors(self) -> dict[str, Any]:
         return dict(self.tensors())
@@ -135,7 +134,7 @@ class safe_open:
         read = self._open_reader().for_another_thread()
         if read is None or len(batches) < 2:
             for batch in batches:
-                yield from _hand_over(batch, self._open_reader().read(batch, Meter()))
+                yield from _hand_over(batch, self._read(self._open_reader().read, batch, Meter()))
             return
         abandoned = threading.Event()
 
@@ -145,15 +144,22 @@ class safe_open:
 
         with ThreadPoolExecutor(1, "tensorlift-read-ahead") as pool:
             try:
-                ahead = pool.submit(read, batches[0], Meter(check))
+                ahead = pool.submit(self._read, read, batches[0], Meter(check))
                 for batch, following in zip(batches, [*batches[1:], None], strict=True):
                     self._open_reader()
                     values = ahead.result()
                     if following is not None:
-                        ahead = pool.submit(read, following, Meter(check))
+                        ahead = pool.submit(self._read, read, following, Meter(check))
                     yield from _hand_over(batch, values)
             finally:
                 abandoned.set()
+
+    def _adjust(self, checkpoint: _native.Checkpoint, settings: Settings) -> Settings:
+        return settings
+
+    def _read(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        with releasing_on_error():
+            return read(*arguments)
 
     def _open_reader(self) -> _Reader:
         reader = self._reader

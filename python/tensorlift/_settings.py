@@ -3,7 +3,7 @@
 import dataclasses
 import operator
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from . import _native
 from ._errors import ArgumentError
@@ -22,6 +22,9 @@ class Settings:
     mmap: bool = False
     unshared: bool = False  # Each tensor gets memory of its own.
     window: tuple[int, int] | None = None  # Of a tensor: the elements to skip, and to read.
+    # Given the Blocks and those bound for the CPU, loads some its own way, and returns the others.
+    backing: Callable[[Any, list[int]], list[int]] | None = None
+    witness: Callable[[Any], None] | None = None  # Is shown the Blocks, once they are loaded.
 
 
 def make_settings(host_budget: int | str | None, verify: bool, dtype: object = None) -> Settings:

@@ -28,7 +28,7 @@ class Opened:
             what = "None" if f is None else f"of type {type(f).__name__}"
             raise TypeError(f"the path is {what}; give a path or a binary file object")
         elif (start := _position(f)) is None:
-            self.checkpoint = _spool(f, _name_of(f), verify)
+            self.checkpoint = _spool(f, name_of(f), verify)
         else:
             self._stream = f, start
             self.checkpoint = _open_seekable(f, start, verify)
@@ -47,8 +47,9 @@ def _open_path(path: str, verify: bool) -> _native.Checkpoint:
     return _native.open_path(path, verify)
 
 
-def _name_of(stream: Any) -> str:
-    name = getattr(stream, "name", None)
+def name_of(stream: Any) -> str:
+    is_path = isinstance(stream, str | bytes | os.PathLike)
+    name = stream if is_path else getattr(stream, "name", None)
     if name and isinstance(name, str | bytes | os.PathLike):
         return os.fsdecode(name)
     return f"<{type(stream).__name__}>"
@@ -82,7 +83,7 @@ def _is_plain_file(stream: Any) -> bool:
 
 
 def _open_seekable(stream: Any, start: int, verify: bool) -> _native.Checkpoint:
-    name = _name_of(stream)
+    name = name_of(stream)
     if type(stream) is io.BytesIO:
         return _native.open_bytes(stream.getvalue(), start, name, verify)
     if _is_plain_file(stream):

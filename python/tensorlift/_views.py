@@ -23,11 +23,17 @@ def check_dtype(dtype: torch.dtype, target: Target, subject: Callable[[], str]) 
         )
 
 
-def upload(tensor: torch.Tensor, target: Target, subject: Callable[[], str]) -> torch.Tensor:
+def upload(
+    tensor: torch.Tensor,
+    target: Target,
+    subject: Callable[[], str],
+    dtype: torch.dtype | None = None,
+) -> torch.Tensor:
     """A copy of a CPU tensor on the target. `subject` names it, should that fail."""
-    check_dtype(tensor.dtype, target, subject)
+    dtype = dtype or tensor.dtype
+    check_dtype(dtype, target, subject)
     try:
-        return torch.empty(tensor.shape, dtype=tensor.dtype, device=target.device).copy_(tensor)
+        return torch.empty(tensor.shape, dtype=dtype, device=target.device).copy_(tensor)
     except (RuntimeError, MemoryError) as error:
         raise device_failure(subject(), target.device, error) from error
 

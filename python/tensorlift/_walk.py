@@ -1,10 +1,12 @@
 """Finds every tensor that a module holds."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch.jit._script import RecursiveScriptModule
+
+_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 def named_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -20,6 +22,46 @@ def named_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
             stack += [(f"{name}.{key}" if name else str(key), item) for key, item in children[::-1]]
 
 
+class Slot(NamedTuple):
+    tensor: torch.Tensor
+    assign: Callable[[torch.Tensor], object]
+
+
+def attribute_slots(root: torch.nn.Module) -> list[Slot]:
+    """The tensors that modules hold as plain attributes, also in lists, dicts and plain tuples."""
+    stack = [
+        _Place(vars(each), key) for each in root.modules() for key in vars(each).keys() - _TABLES
+    ]
+    slots, seen = [], set()
+    while stack:
+        place = stack.pop()
+        value = place.get()
+        if isinstance(value, torch.Tensor):
+            slots.append(Slot(value, place.assign))
+        elif type(value) is tuple:
+            stack += [_Place(place, index) for index in range(len(value))]
+        elif isinstance(value, list | dict) and id(value) not in seen:
+            seen.add(id(value))
+            keys = value if isinstance(value, dict) else range(len(value))
+            stack += [_Place(value, key) for key in keys]
+    return slots
+
+
+class _Place(NamedTuple):
+    holder: Any  # A list or a dict; or the place of a tuple, which can only be replaced whole.
+    key: Any
+
+    def get(self) -> Any:
+        return (self.holder.get() if type(self.holder) is _Place else self.holder)[self.key]
+
+    def assign(self, value: Any) -> None:
+        if type(self.holder) is _Place:
+            items = self.holder.get()
+            self.holder.assign((*items[: self.key], value, *items[self.key + 1 :]))
+        else:
+            self.holder[self.key] = value
+
+
 def _children(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, RecursiveScriptModule):
         names = torch._C.ConcreteModuleType.from_jit_type(value._c._type()).get_attributes()  # type: ignore[attr-defined]
@@ -27,8 +69,7 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
             *value._modules.items()
         ]
     if isinstance(value, torch.nn.Module):
-        tables = ("_parameters", "_buffers", "_modules")
-        attributes = {key: item for key, item in vars(value).items() if key not in tables}
+        attributes = {key: item for key, item in vars(value).items() if key not in _TABLES}
         return [
             *value._parameters.items(),
             *value._buffers.items(),

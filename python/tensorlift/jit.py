@@ -39,16 +39,20 @@ def load(
 
     def run() -> torch.jit.ScriptModule:
         checkpoint = Opened(f, settings.verify).checkpoint
-        if checkpoint.format != "torchscript":
-            raise UnsupportedError(
-                f"{checkpoint.name}: this is a plain checkpoint in the {checkpoint.format} format, "
-                "not a TorchScript archive; tensorlift.load reads it"
-            )
+        check_is_archive(checkpoint)
         placement = Placement(checkpoint, map_location)
         return load_module(checkpoint, placement, settings, progress, _extra_files)
 
     with releasing_on_error():
         return run()
+
+
+def check_is_archive(checkpoint: _native.Checkpoint) -> None:
+    if checkpoint.format != "torchscript":
+        raise UnsupportedError(
+            f"{checkpoint.name}: this is a plain checkpoint in the {checkpoint.format} format, "
+            "not a TorchScript archive; tensorlift.load reads it"
+        )
 
 
 def load_module(

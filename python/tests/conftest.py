@@ -1,5 +1,7 @@
 """Shared fixtures. This file also puts its folder on sys.path for the tests in subfolders."""
 
+import signal
+
 import pytest
 import torch
 
@@ -7,7 +9,9 @@ pytest.register_assert_rewrite("support")
 
 
 def pytest_configure(config):
-    """Silences torch's notices about its own features, which the tests must cover all the same."""
+    # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # torch's notices about its own features, which the tests must cover all the same.
     for notice in (
         "is deprecated",
         "are deprecated",

@@ -16,6 +16,9 @@ std::uint64_t physical_memory_bytes();
 // The most memory that this process has had resident.
 std::uint64_t peak_resident_bytes();
 
+// What is resident now and belongs to no file, so that the system cannot reclaim it.
+std::uint64_t anonymous_resident_bytes();
+
 bool stderr_is_terminal();
 
 // Asks for huge pages under `bytes` if they are large enough to gain. The contents are kept.

@@ -11,6 +11,18 @@
 #include "base/system.h"
 
 namespace tensorlift {
+namespace {
+
+std::uint64_t status_bytes(std::string_view field) {
+  std::ifstream status("/proc/self/status");
+  std::uint64_t kib = 0;
+  for (std::string word; status >> word;) {
+    if (word == field) status >> kib;
+  }
+  return kib << 10;
+}
+
+}  // namespace
 
 unsigned usable_cpus() {
   cpu_set_t set;
@@ -24,12 +36,11 @@ std::uint64_t physical_memory_bytes() {
 
 std::uint64_t peak_resident_bytes() {
   // Not getrusage: its peak includes the memory of the parent that forked this process.
-  std::ifstream status("/proc/self/status");
-  std::uint64_t kib = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kib;
-  }
-  return kib << 10;
+  return status_bytes("VmHWM:");
+}
+
+std::uint64_t anonymous_resident_bytes() {
+  return status_bytes("RssAnon:");
 }
 
 bool stderr_is_terminal() {

@@ -1,0 +1,75 @@
+"""python -m tensorlift: runs a Python program under `tensorlift.patch`."""
+
+import argparse
+import atexit
+import os
+import runpy
+import shutil
+import sys
+import sysconfig
+
+from ._errors import Error
+
+_USAGE = "%(prog)s [--device D] [--host-budget N] [--report] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m tensorlift",
+        _USAGE,
+        "Runs a Python program with its loads, saves and moves going through tensorlift.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--device", metavar="D", help='where requests for CUDA go, such as "dml"')
+    parser.add_argument("--host-budget", metavar="N", help='RAM for staging, such as "256MiB"')
+    parser.add_argument(
+        "--report", action="store_true", help="at exit, print what went where, and the peak RAM"
+    )
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+    parser.add_argument(
+        "command",
+        metavar="SCRIPT",
+        nargs=argparse.REMAINDER,
+        help="a file, or a command that a package installed; then its own arguments",
+    )
+    return parser
+
+
+def _find_script(name: str) -> str | None:
+    if os.path.exists(name):
+        return name
+    return shutil.which(
+        name, path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    )
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if not options.command:
+        parser.error("give a script, or -m and a module")
+    name, *arguments = options.command
+    program = name if options.is_module else _find_script(name)
+    if program is None:
+        parser.error(f"there is no script or command named {name!r}")
+
+    from ._patch import patch, state  # It imports torch, which --help should not wait for.
+
+    try:
+        patch(options.device, host_budget=options.host_budget)
+    except Error as error:
+        parser.exit(1, f"tensorlift: {error}\n")
+    if options.report:
+        state.report.start()
+        atexit.register(print, state.report, file=sys.stderr)
+    sys.argv = [program, *arguments]
+    if options.is_module:
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+    else:
+        if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+            sys.path[0] = os.path.dirname(os.path.realpath(program))  # As Python itself does.
+        runpy.run_path(program, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

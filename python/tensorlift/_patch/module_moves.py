@@ -1,0 +1,178 @@
+"""`Module.to` and its relatives: one run of the engine, after which ties still hold."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.jit._script import RecursiveScriptModule
+
+from .. import _devices, _directml
+from .._blocks import dtype_id
+from .._errors import releasing_on_error
+from .._parking import Named, Ram, drain_into, park, unpark
+from .._progress import Meter
+from .._settings import Settings
+from .._swap import plain_mode, replace_all, uninterrupted
+from .._targets import Target, target_for
+from .._units import Unit, tensor_subject
+from .._views import check_dtype
+from .._walk import attribute_slots, named_tensors
+from . import backed, state, tensor_moves
+from .edits import Edits
+
+
+class _Files:
+    """A place to park tensors, each large one in a temporary file."""
+
+    def take(self, units: list[Unit], settings: Settings, meter: Meter) -> list[torch.Tensor]:
+        copies = [backed.zeros(unit.base.shape, unit.base.dtype) for unit in units]
+        drain_into(copies, units, settings, meter)
+        return copies
+
+
+def _compact(named: Named) -> list[tuple[str, torch.Tensor]]:
+    """The engine moves whole storages, so a tensor that uses little of its own is copied out."""
+    keys = [t.untyped_storage()._cdata if target_for(t.device).has_storage else 0 for _, t in named]
+    used: Counter[int] = Counter()
+    for key, (_, tensor) in zip(keys, named, strict=True):
+        used[key] += backed.size_bytes(tensor)
+    return [
+        (name, t.detach().clone() if key and 2 * used[key] < t.untyped_storage().nbytes() else t)
+        for key, (name, t) in zip(keys, named, strict=True)
+    ]
+
+
+def _through(step: Callable[[Named], Any], named: Named) -> list[tuple[str, torch.Tensor]]:
+    """Each tensor's counterpart after the step, in the same order."""
+    compact = _compact(named)
+    results = {id(tensor): data for tensor, data in step(compact)}
+    return [(name, results[id(tensor)]) for name, tensor in compact]
+
+
+def _carry(named: Named, target: Target, dtype: torch.dtype) -> list[torch.Tensor]:
+    """Counterparts of tensors that have one device and one dtype."""
+    settings, first = state.choice.settings, named[0][1]
+    check_dtype(dtype, target, lambda: tensor_subject(named[0][0]))
+    if not first.is_cpu:
+        place = _Files() if state.choice.spares_ram else Ram()
+        named = _through(lambda items: park(items, place, settings, Meter()), named)
+    engine_casts = dtype in tensor_moves.CASTS.values() and first.dtype.itemsize > 1
+    if dtype != first.dtype and (target.device.type == "cpu" or not engine_casts):
+        cast = tensor_moves.cast_into_file if state.choice.spares_ram else torch.Tensor.to
+        named = [(name, cast(tensor.detach(), dtype)) for name, tensor in named]
+    elif dtype != first.dtype:
+        settings = dataclasses.replace(settings, cast=dtype_id(dtype))
+    if target.device.type != "cpu":
+        named = _through(lambda items: unpark(items, target, None, settings, Meter()), named)
+    return [tensor for _, tensor in named]
+
+
+class _Move:
+    """torch's `_apply` still decides what moves, so that a module's override of it holds."""
+
+    def __init__(
+        self, module: torch.nn.Module, device: torch.device | None, dtype: torch.dtype | None
+    ) -> None:
+        self._module, self._device, self._dtype = module, device, dtype
+        # By id: a tensor, held so that the id stays its own, and its data after the move.
+        self._moved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def prepare(self) -> None:
+        """The slow part, which changes nothing."""
+        reached: dict[int, torch.Tensor] = {}
+        self._module._apply(lambda tensor: reached.setdefault(id(tensor), tensor))
+        attributes = {id(slot.tensor) for slot in attribute_slots(self._module)}
+        groups: dict[tuple[Any, ...], dict[int, tuple[str, torch.Tensor]]] = {}
+        for name, tensor in named_tensors(self._module):
+            if id(tensor) in reached or (id(tensor) in attributes and _can_follow(tensor)):
+                dtype = self._dtype_for(tensor) if id(tensor) in reached else tensor.dtype
+                for each in (tensor, tensor.grad if tensor.is_leaf else None):
+                    if each is not None and self._is_ours(each, dtype):
+                        key = each.device, each.dtype, dtype
+                        groups.setdefault(key, {}).setdefault(id(each), (name, each))
+        for (home, _, dtype), group in groups.items():
+            named, device = list(group.values()), self._device or home
+            with state.report.timing("move", type(self._module).__name__) as row:
+                results = _carry(named, target_for(device), dtype)
+                row.add(device, sum(map(backed.size_bytes, results)))
+            for (_, tensor), data in zip(named, results, strict=True):
+                self._moved[id(tensor)] = tensor, data
+
+    def _dtype_for(self, tensor: torch.Tensor) -> torch.dtype:
+        is_cast = self._dtype is not None and (tensor.is_floating_point() or tensor.is_complex())
+        return self._dtype or tensor.dtype if is_cast else tensor.dtype
+
+    def _is_ours(self, tensor: torch.Tensor, dtype: torch.dtype) -> bool:
+        if not backed.is_ordinary(tensor) or tensor.is_meta or not tensor.is_leaf:
+            return False
+        home, device = tensor.device, self._device or tensor.device
+        if home.type == "cpu" == device.type:
+            return dtype != tensor.dtype and state.choice.spares_ram and backed.is_large(tensor)
+        # Within one kind of device torch is faster, and keeps ties.
+        return home.type != device.type or (home != device and _directml.is_directml(home))
+
+    def commit(self) -> None:
+        for child in self._module.modules():
+            if isinstance(child, RecursiveScriptModule):  # `_apply` cannot replace its tensors.
+                for name, tensor in [*child._parameters.items(), *child._buffers.items()]:
+                    if id(tensor) in self._moved:
+                        data = self._moved[id(tensor)][1]
+                        child._c.setattr(name, data.requires_grad_(tensor.requires_grad))
+        self._module._apply(self._convert)
+        for slot in attribute_slots(self._module):
+            if id(slot.tensor) in self._moved:
+                slot.assign(self._convert(slot.tensor))
+            elif self._device is not None and _can_follow(slot.tensor):
+                slot.assign(slot.tensor.to(self._device))
+
+    def _convert(self, tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) not in self._moved:
+            return tensor.to(self._device, self._dtype_for(tensor))
+        data = self._moved[id(tensor)][1]
+        if not isinstance(tensor, torch.nn.Parameter) or data is tensor:
+            return data
+        owned = [each for each in (tensor, tensor.grad) if id(each) in self._moved]
+        replace_all([self._moved[id(each)] for each in owned])
+        self._moved.update({id(each): (self._moved[id(each)][0],) * 2 for each in owned})
+        return tensor
+
+
+def _can_follow(tensor: torch.Tensor) -> bool:
+    """Whether a plain attribute can be moved without cutting it out of a graph."""
+    is_constant = not tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
+    return is_constant and backed.is_ordinary(tensor) and not tensor.is_meta
+
+
+def _to(original: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+    is_usual = (dtype is None or dtype.is_floating_point) and not torch.compiler.is_compiling()
+    if not is_usual or (device is not None and device.type == "meta"):
+        return original(module, *args, **kwargs)
+    _move(module, device and _devices.device(device), dtype)
+    return original(module, *args, **kwargs) if memory_format else module
+
+
+def _move(module: torch.nn.Module, device: torch.device | None, dtype: torch.dtype | None) -> None:
+    move = _Move(module, device, dtype)
+    with releasing_on_error():
+        with plain_mode():
+            move.prepare()
+        with uninterrupted():
+            move.commit()
+
+
+def _shorthand(
+    device: torch.device | None, dtype: torch.dtype | None, _original: Any, module: Any, /
+) -> Any:
+    _move(module, device, dtype)
+    return module
+
+
+def install(edits: Edits) -> None:
+    edits.wrap(torch.nn.Module, "to", _to)
+    edits.wrap(torch.nn.Module, "cpu", functools.partial(_shorthand, _devices.CPU, None))
+    for name, dtype in tensor_moves.CASTS.items():
+        edits.wrap(torch.nn.Module, name, functools.partial(_shorthand, None, dtype))
