@@ -24,8 +24,14 @@ _mapped: "weakref.WeakSet[Backing]" = weakref.WeakSet()
 # the same part of the checkpoint anew, or gives None.
 _TWIN = "_tensorlift_twin"
 
+_COPY = torch.Tensor.copy_
 
-def _no_twin() -> None:
+
+def _in_scratch() -> None:
+    return None
+
+
+def _is_twin() -> None:
     return None
 
 
@@ -62,7 +68,7 @@ def is_sole_owner(tensor: torch.Tensor) -> bool:
 
 def _users(tensor: torch.Tensor) -> int:
     storage = tensor.untyped_storage()
-    count: int = torch._C._storage_Use_Count(storage._cdata)  # type: ignore[attr-defined]
+    count: int = torch._C._storage_Use_Count(storage._cdata)
     return count
 
 
@@ -74,8 +80,9 @@ def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     with named_scratch(total) as path:  # Unlike Python's mappings, torch's keep no descriptor.
         whole = torch.UntypedStorage.from_file(path, True, total)
     storage = whole[:total]  # Or multiprocessing would take it for its own shared memory.
-    setattr(storage, _TWIN, _no_twin)
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, tuple(shape))
+    setattr(storage, _TWIN, _in_scratch)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)
 
 
 def like(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -87,17 +94,36 @@ def like(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return made.set_(made.untyped_storage(), 0, tensor.shape, strides)
 
 
-def twin(tensor: torch.Tensor) -> torch.Tensor | None:
-    """An independent copy that costs no write, if the tensor is still as its checkpoint has it."""
-    storage = tensor.untyped_storage()
-    fresh = getattr(storage, _TWIN)() if storage.nbytes() == size_bytes(tensor) else None
-    if fresh is None or not _native.same_bytes(
-        fresh.data_ptr(), storage.data_ptr(), fresh.nbytes()
-    ):
-        return None
-    setattr(fresh, _TWIN, _no_twin)
-    empty = torch.empty(0, dtype=tensor.dtype, device="cpu")
-    return empty.set_(fresh, 0, tensor.shape, tensor.stride())
+def overwrite(to: torch.Tensor, source: torch.Tensor) -> None:
+    """`to.copy_(source)`, for a backed tensor that is the sole user of its memory.
+
+    A copy into a temporary file is written to disk, and one into a mapped checkpoint takes RAM. So
+    if the source is still as its checkpoint has it, `to` gets a mapping of its own instead.
+    """
+    old = to.untyped_storage()
+    is_mapped = getattr(old, _TWIN) is not _in_scratch
+    if is_backed(source) and _fills_alike(to, source):
+        held = source.untyped_storage()
+        if is_mapped and _is_same(old, held):  # As for the second name of a tied weight.
+            return
+        fresh = getattr(held, _TWIN)()
+        if fresh is not None and _is_same(fresh, held):
+            setattr(fresh, _TWIN, _is_twin)
+            to.set_(fresh, 0, to.shape, to.stride())
+            return
+    if is_mapped:
+        made = like(to, to.dtype)
+        to.set_(made.untyped_storage(), 0, made.shape, made.stride())
+    _COPY(to, source)
+
+
+def _fills_alike(*tensors: torch.Tensor) -> bool:
+    fills = all(tensor.untyped_storage().nbytes() == size_bytes(tensor) for tensor in tensors)
+    return fills and len({(tensor.dtype, tensor.stride()) for tensor in tensors}) == 1
+
+
+def _is_same(one: torch.UntypedStorage, other: torch.UntypedStorage) -> bool:
+    return _native.same_bytes(one.data_ptr(), other.data_ptr(), one.nbytes())
 
 
 class Backing:

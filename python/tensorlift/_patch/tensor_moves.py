@@ -63,18 +63,6 @@ def _cast_to_host(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     return to
 
 
-def _adopt(to: torch.Tensor, source: torch.Tensor) -> bool:
-    """Gives `to` its own mapping of the checkpoint, which saves writing a copy to disk."""
-    is_alike = (to.dtype, to.stride()) == (source.dtype, source.stride())
-    if not is_alike or not backed.is_backed(source) or not backed.is_sole_owner(to):
-        return False
-    with torch.inference_mode(to.is_inference()), torch.no_grad():
-        twin = backed.twin(source)
-        if twin is not None:
-            to.set_(twin.untyped_storage(), 0, twin.shape, twin.stride())
-    return twin is not None
-
-
 def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
     source = args[0] if args and not torch.compiler.is_compiling() else None
     if (
@@ -94,7 +82,10 @@ def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
         torch.autograd.graph.increment_version(to)
         return _stream(to, source)
     # Only for a model on its way to a device: on the CPU, its weights must not wait for the disk.
-    if to.is_cpu and state.choice.spares_ram and backed.is_backed(to) and _adopt(to, source):
+    is_passing = state.choice.spares_ram and source.is_cpu and backed.is_backed(to)
+    if is_passing and to is not source and backed.is_sole_owner(to):
+        with torch.inference_mode(to.is_inference()), torch.no_grad():
+            backed.overwrite(to, source)
         return to
     return original(to, *args, **kwargs)
 
