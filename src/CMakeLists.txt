@@ -50,6 +50,9 @@ add_library(tensorlift STATIC
 )
 add_library(tensorlift::tensorlift ALIAS tensorlift)
 
+include(devices/d3d12/sources.cmake)
+include(devices/vulkan/sources.cmake)
+
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_sources(tensorlift PRIVATE
     base/system_linux.cpp

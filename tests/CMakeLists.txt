@@ -29,6 +29,7 @@ add_library(tensorlift_conformance OBJECT
 target_link_libraries(tensorlift_conformance PUBLIC tensorlift_fixtures GTest::gtest)
 
 add_executable(tensorlift_tests
+  builtin_conformance_test.cpp
   cast_test.cpp
   checksum_test.cpp
   cli_test.cpp
@@ -57,10 +58,14 @@ target_compile_definitions(tensorlift_tests PRIVATE
 add_dependencies(tensorlift_tests tensorlift_cli)
 
 # The conformance suite again, on the machine's own driver. It skips where there is no GPU.
-add_executable(tensorlift_gpu_tests)
+add_executable(tensorlift_gpu_tests builtin_conformance_test.cpp)
 target_link_libraries(tensorlift_gpu_tests PRIVATE tensorlift_conformance GTest::gtest_main)
 
 # The time limit turns a hang into a failure.
 gtest_discover_tests(tensorlift_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 gtest_discover_tests(tensorlift_gpu_tests DISCOVERY_MODE PRE_TEST
   TEST_FILTER Cuda/* TEST_PREFIX gpu. PROPERTIES TIMEOUT 300)
+
+add_subdirectory(c_api)
+add_subdirectory(d3d12)
+add_subdirectory(vulkan)

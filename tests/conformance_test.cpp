@@ -1,9 +1,9 @@
-// What every back end must do. Linked once with the substitute driver and once without it.
+// What every back end must do. Each test program that links it adds back ends of its own.
 #include <algorithm>
 #include <cstring>
 #include <thread>
 
-#include "support/checks.h"
+#include "support/conformance.h"
 
 // Without this, the sanitizers abort at an impossible allocation, where one test expects an error.
 // NOLINTBEGIN(bugprone-reserved-identifier): they choose these names.
@@ -20,45 +20,12 @@ extern "C" const char* __tsan_default_options() {
 namespace tensorlift::test {
 namespace {
 
-class Conformance : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    const auto error = error_of([&] { device = open_device(GetParam()); });
-    if (!error) return;
-    ASSERT_TRUE(is_error(error, ErrorKind::unavailable));
-    GTEST_SKIP() << error->what();
-  }
-
-  std::unique_ptr<Staging> staged(const std::string& bytes) const {
-    auto staging = device->staging(bytes.size());
-    std::memcpy(staging->bytes().data(), bytes.data(), bytes.size());
-    return staging;
-  }
-
-  static std::string front_of(Staging& staging, std::size_t size_bytes) {
-    return {reinterpret_cast<const char*>(staging.bytes().data()), size_bytes};
-  }
-
-  void transfer(Staging& staging, Direction direction, const std::vector<Copy>& copies) const {
-    device->submit(staging, direction, copies);
-    device->wait(staging);
-  }
-
-  Buffer uploaded(const std::string& bytes) const {
-    Buffer buffer = device->allocate(bytes.size());
-    transfer(*staged(bytes), Direction::to_device, {{&buffer, 0, 0, bytes.size()}});
-    return buffer;
-  }
-
-  std::shared_ptr<Device> device;
-};
-
 TEST_P(Conformance, IsListedUnderItsName) {
-  EXPECT_EQ(device->caps().name, GetParam());
+  EXPECT_EQ(device->caps().name, GetParam().name);
   int listings = 0;
   for (const BackendInfo& backend : list_backends()) {
     for (const DeviceInfo& info : backend.devices) {
-      if (info.name != GetParam()) continue;
+      if (info.name != GetParam().name) continue;
       ++listings;
       EXPECT_GT(info.memory_bytes, 0U);
       EXPECT_EQ(backend.unavailable_reason, "");
@@ -137,12 +104,14 @@ TEST_P(Conformance, ReadsBackARangeAndRefusesOnePastTheEnd) {
 TEST_P(Conformance, ABufferOutlivesTheHandleOfItsDevice) {
   const Buffer buffer = uploaded("still here");
   device.reset();
-  EXPECT_EQ(contents(*open_device(GetParam()), buffer), "still here");
+  EXPECT_EQ(contents(*GetParam().open(), buffer), "still here");
 }
 
 TEST_P(Conformance, WrapsMemoryThatTheCallerOwns) {
   const Buffer owned = uploaded("......");
-  const Buffer inner{.handle = owned.handle + 2, .size_bytes = 3, .owner = nullptr};
+  const bool is_address = GetParam().name == "cpu" || GetParam().name.starts_with("cuda");
+  Buffer inner{owned.handle, 3, nullptr, owned.offset_bytes};
+  (is_address ? inner.handle : inner.offset_bytes) += 2;
   transfer(*staged("abc"), Direction::to_device, {{&inner, 0, 0, 3}});
   EXPECT_EQ(contents(*device, owned), "..abc.");
 }
@@ -168,17 +137,16 @@ TEST_P(Conformance, LoadsEveryLayoutBitForBit) {
   const Arrays arrays = arrays_of({12, 0, (2 * kMiB) + 4, 4, 70 * kKiB, 4096, 300 * kKiB});
   for (const Layout layout : kLayouts) {
     const Checkpoint checkpoint = open_arrays(arrays, layout);
-    for (const auto& options :
-         {least_budget(GetParam()), on_threads(GetParam(), 3), {.map_location = GetParam()}}) {
+    for (LoadOptions options : {least_budget(GetParam().name),
+                                on_threads(GetParam().name, 3),
+                                {.map_location = GetParam().name}}) {
+      options.open_device = [this](std::string_view) { return device; };
       const Weights weights = checkpoint.load(options);
       EXPECT_TRUE(holds(weights, arrays)) << layout << " in " << options.transfer.host_budget;
-      EXPECT_EQ(devices_of(weights), Strings(arrays.size(), GetParam()));
+      EXPECT_EQ(devices_of(weights), Strings(arrays.size(), GetParam().name));
     }
   }
 }
-
-INSTANTIATE_TEST_SUITE_P(Host, Conformance, testing::Values("cpu"));
-INSTANTIATE_TEST_SUITE_P(Cuda, Conformance, testing::Values("cuda:0"));
 
 }  // namespace
 }  // namespace tensorlift::test

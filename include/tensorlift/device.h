@@ -13,9 +13,11 @@ namespace tensorlift {
 
 // Memory on a device. Copies of a Buffer share it. To wrap memory of your own, leave `owner` empty.
 struct Buffer {
-  std::uint64_t handle = 0;  // The address on the CPU and on CUDA; otherwise the back end's choice.
+  // The address on the CPU and on CUDA, a VkBuffer on Vulkan, an ID3D12Resource* on Direct3D 12.
+  std::uint64_t handle = 0;
   std::uint64_t size_bytes = 0;
-  std::shared_ptr<void> owner;  // Frees the memory, and keeps its device alive until then.
+  std::shared_ptr<void> owner;     // Frees the memory, and keeps its device alive until then.
+  std::uint64_t offset_bytes = 0;  // Where it starts in `handle`. Zero where that is an address.
 };
 
 // Host memory that a device copies from and to. It is readable at full speed and page-aligned.
@@ -69,7 +71,8 @@ class Device {
   virtual void wait(Staging& staging) = 0;
 };
 
-// Opens "cpu", "cuda" or "cuda:N". Throws `unavailable`, with the reason, if it is absent.
+// Opens "cpu"; or "cuda", "vulkan", "d3d12" or its synonym "dml", each with an optional ":N".
+// Throws `unavailable`, with the reason, if it is absent.
 std::shared_ptr<Device> open_device(std::string_view name);
 
 // Opens a GPU whose copies run after the work now queued on `stream`, a CUstream of that GPU's

@@ -15,6 +15,12 @@ std::shared_ptr<Device> open_cpu(int index);
 std::vector<DeviceInfo> list_cuda();
 std::shared_ptr<Device> open_cuda(int index);
 
+std::vector<DeviceInfo> list_vulkan();
+std::shared_ptr<Device> open_vulkan(int index);
+
+std::vector<DeviceInfo> list_d3d12();
+std::shared_ptr<Device> open_d3d12(int index);
+
 // For back ends that copy from ordinary memory, and are done when `submit` returns.
 class PageableStaging final : public Staging {
  public:
