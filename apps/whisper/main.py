@@ -22,7 +22,8 @@ speech = numpy.load(folder / "speech.npy")
 
 with probe.loading():
     model = whisper.load_model(str(folder / "model.pt"))
-probe.check_placed(model)
+# This buffer is sparse, and DirectML has no sparse tensors.
+probe.check_placed(model, except_for=["alignment_heads"] if probe.DEVICE == "dml" else [])
 
 if probe.LARGE:
     mel = whisper.log_mel_spectrogram(speech)[None, :, : 2 * model.dims.n_audio_ctx]
