@@ -7,11 +7,22 @@ import torch
 from .. import _devices
 from .._devices import DeviceLike
 from .._settings import make_settings
-from . import building, foreign, inputs, loaders, module_moves, names, state, tensor_moves
+from . import (
+    building,
+    foreign,
+    inputs,
+    loaders,
+    module_moves,
+    names,
+    processes,
+    state,
+    tensor_moves,
+    tracing,
+)
 from .edits import Edits
 
 # Later parts wrap the functions of earlier ones, so `names`, which they all rely on, is last.
-_PARTS = (loaders, tensor_moves, module_moves, building, inputs, foreign, names)
+_PARTS = (tracing, processes, loaders, tensor_moves, module_moves, building, inputs, foreign, names)
 
 _lock = threading.RLock()
 _in_force: list["Patch"] = []
