@@ -106,6 +106,7 @@ def _device_module(backend):
     module.device_count = lambda: DEVICE_COUNT
     module.current_device = lambda: 0
     module.device = torch.device  # torch wants a context manager, and a torch.device is one.
+    module.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
     module._is_in_bad_fork = lambda: False
     module.manual_seed_all = lambda seed: None
     return module

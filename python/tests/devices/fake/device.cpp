@@ -82,6 +82,8 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return c10::Stream(c10::Stream::DEFAULT, device);
   }
 
+  c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
+
   c10::Stream exchangeStream(c10::Stream stream) const noexcept override { return stream; }
 };
 
@@ -368,6 +370,11 @@ TORCH_LIBRARY_IMPL(aten, Conjugate, library) {
 
 TORCH_LIBRARY_IMPL(aten, Negative, library) {
   library.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
+// torch 2.4 has no default for this key, so an operator from outside torch would not get past it.
+TORCH_LIBRARY_IMPL(torchvision, AutogradPrivateUse1, library) {
+  library.impl("nms", torch::CppFunction::makeFallthrough());
 }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {

@@ -58,6 +58,7 @@ class PrivateUse1Module:
     device_name = staticmethod(device_name)
     device = staticmethod(device)
     has_float64_support = staticmethod(has_float64_support)
+    get_amp_supported_dtype = staticmethod(lambda: [torch.float16])
     manual_seed_all = staticmethod(torch.default_generator.manual_seed)
     _is_in_bad_fork = staticmethod(lambda: False)
 
