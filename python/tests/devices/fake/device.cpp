@@ -304,7 +304,9 @@ Tensor view(const Tensor& base, IntArrayRef shape) {
   return restride(base, sizes, *strides);
 }
 
-Tensor alias(const Tensor& base) { return restride(base, base.sizes(), base.strides()); }
+Tensor alias(const Tensor& base) {
+  return restride(base, base.sizes(), base.strides());
+}
 
 const Tensor& as_strided_in_place(const Tensor& tensor, IntArrayRef sizes, IntArrayRef strides,
                                   optional<std::int64_t> offset) {

@@ -64,7 +64,7 @@ inline void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   std::vector<std::pair<Tensor, Tensor>> windows;
   for (auto i = first; i < stack.size(); ++i) {
     if (stack[i].isDevice()) stack[i] = c10::Device(at::kCPU);
-    stack[i] = map_tensors(stack[i], [&](Tensor tensor) {
+    stack[i] = map_tensors(stack[i], [&](const Tensor& tensor) {
       return tensor.is_cpu() ? tensor : windows.emplace_back(tensor, window(tensor)).second;
     });
   }
