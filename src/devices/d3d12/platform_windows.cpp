@@ -1,0 +1,108 @@
+// Windows' own Direct3D 12, with adapters from DXGI.
+#include <array>
+#include <bit>
+
+#include "base/system.h"
+#include "devices/d3d12/platform.h"
+#include "devices/d3d12/result.h"
+// It needs windows.h, which api.h includes.
+#include <dxgi1_6.h>
+
+namespace tensorlift::d3d12 {
+namespace {
+
+struct Driver {
+  decltype(&D3D12CreateDevice) create_device;
+  decltype(&CreateDXGIFactory1) create_factory;
+};
+
+const Driver& driver() {
+  static const Driver loaded{
+      reinterpret_cast<decltype(Driver::create_device)>(
+          SharedLibrary("d3d12.dll").symbol("D3D12CreateDevice")),
+      reinterpret_cast<decltype(Driver::create_factory)>(
+          SharedLibrary("dxgi.dll").symbol("CreateDXGIFactory1")),
+  };
+  return loaded;
+}
+
+std::string description_of(const DXGI_ADAPTER_DESC1& desc) {
+  // A UTF-16 unit takes at most three bytes.
+  std::array<char, 2 * sizeof desc.Description> text{};
+  WideCharToMultiByte(CP_UTF8, 0, desc.Description, -1, text.data(),
+                      static_cast<int>(text.size() - 1), nullptr, nullptr);
+  return text.data();
+}
+
+// A discrete GPU can borrow system memory too, but weights there are not on the device. An adapter
+// with unified memory has no budget outside its local segment group.
+std::uint64_t memory_of(IDXGIAdapter3& adapter, const DXGI_ADAPTER_DESC1& desc) {
+  DXGI_QUERY_VIDEO_MEMORY_INFO remote{};
+  const bool discrete =
+      SUCCEEDED(adapter.QueryVideoMemoryInfo(0, DXGI_MEMORY_SEGMENT_GROUP_NON_LOCAL, &remote)) &&
+      remote.Budget != 0 && desc.DedicatedVideoMemory != 0;
+  const std::uint64_t dedicated_bytes = desc.DedicatedVideoMemory;
+  return discrete ? dedicated_bytes
+                  : dedicated_bytes + desc.DedicatedSystemMemory + desc.SharedSystemMemory;
+}
+
+class EventSleeper final : public Sleeper {
+ public:
+  ~EventSleeper() override {
+    if (event_ != nullptr) CloseHandle(event_);
+  }
+
+  HRESULT doze(ID3D12Fence& fence, std::uint64_t value) override {
+    constexpr DWORD kMilliseconds = 100;
+    if (event_ == nullptr) event_ = CreateEventW(nullptr, FALSE, FALSE, nullptr);
+    if (event_ == nullptr) return E_OUTOFMEMORY;
+    const HRESULT result = fence.SetEventOnCompletion(value, event_);
+    if (FAILED(result)) return result;
+    return WaitForSingleObject(event_, kMilliseconds) == WAIT_FAILED ? E_FAIL : S_OK;
+  }
+
+ private:
+  HANDLE event_ = nullptr;
+};
+
+}  // namespace
+
+std::vector<Adapter> find_adapters() {
+  Ref<IDXGIFactory6> factory;
+  check_available(receive(factory, driver().create_factory),
+                  "DXGI 1.6, which needs Windows 10 version 1803, did not start");
+  std::vector<Adapter> adapters;
+  std::vector<Adapter> software;
+  for (UINT index = 0;; ++index) {
+    Ref<IDXGIAdapter3> found;
+    const HRESULT result = receive(found, [&](const GUID& iid, void** out) {
+      return factory->EnumAdapterByGpuPreference(index, DXGI_GPU_PREFERENCE_HIGH_PERFORMANCE, iid,
+                                                 out);
+    });
+    if (result == DXGI_ERROR_NOT_FOUND) break;
+    check_available(result, "DXGI cannot list the adapters");
+    const std::shared_ptr<IDXGIAdapter3> adapter = std::move(found);
+    DXGI_ADAPTER_DESC1 desc{};
+    check_available(adapter->GetDesc1(&desc), "DXGI cannot describe an adapter");
+    ((desc.Flags & DXGI_ADAPTER_FLAG_SOFTWARE) != 0 ? software : adapters)
+        .push_back({description_of(desc), memory_of(*adapter, desc),
+                    std::bit_cast<std::uint64_t>(desc.AdapterLuid),
+                    [adapter](const GUID& iid, void** out) {
+                      return driver().create_device(adapter.get(), D3D_FEATURE_LEVEL_11_0, iid,
+                                                    out);
+                    }});
+  }
+  adapters.insert(adapters.end(), software.begin(), software.end());
+  if (adapters.empty()) fail(ErrorKind::unavailable, "DXGI sees no adapter");
+  return adapters;
+}
+
+std::uint64_t adapter_id(ID3D12Device& device) {
+  return std::bit_cast<std::uint64_t>(device.GetAdapterLuid());
+}
+
+std::unique_ptr<Sleeper> make_sleeper() {
+  return std::make_unique<EventSleeper>();
+}
+
+}  // namespace tensorlift::d3d12
