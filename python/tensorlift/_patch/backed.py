@@ -12,7 +12,7 @@ import torch
 from .. import _native
 from .._blocks import Blocks
 from .._errors import Error
-from .._scratch import named_scratch
+from .._scratch import scratch_storage
 
 LARGE_BYTES = 256 << 10  # Below this, a temporary file costs more than the RAM that it saves.
 
@@ -77,9 +77,7 @@ def zeros(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     total = math.prod(shape) * dtype.itemsize
     if total < LARGE_BYTES:
         return torch.zeros(shape, dtype=dtype, device="cpu")
-    with named_scratch(total) as path:  # Unlike Python's mappings, torch's keep no descriptor.
-        whole = torch.UntypedStorage.from_file(path, True, total)
-    storage = whole[:total]  # Or multiprocessing would take it for its own shared memory.
+    storage = scratch_storage(total)
     setattr(storage, _TWIN, _in_scratch)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape, strides)

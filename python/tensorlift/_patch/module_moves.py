@@ -123,16 +123,22 @@ class _Move:
                         child._c.setattr(name, data.requires_grad_(tensor.requires_grad))
         self._module._apply(self._convert)
         for slot in attribute_slots(self._module):
-            if id(slot.tensor) in self._moved:
-                slot.assign(self._convert(slot.tensor))
-            elif self._device is not None and _can_follow(slot.tensor):
-                slot.assign(slot.tensor.to(self._device))
+            tensor = slot.tensor
+            is_behind = self._device not in (None, tensor.device) and _can_follow(tensor)
+            if is_behind and id(tensor) not in self._moved:
+                # One computed from the parameters, as weight_norm's is, has lost its graph anyway.
+                self._moved[id(tensor)] = tensor, tensor.detach().to(self._device)
+            if id(tensor) in self._moved:
+                slot.assign(self._convert(tensor))
 
     def _convert(self, tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) not in self._moved:
             return tensor.to(self._device, self._dtype_for(tensor))
         data = self._moved[id(tensor)][1]
-        if not isinstance(tensor, torch.nn.Parameter) or data is tensor:
+        is_trained = isinstance(tensor, torch.nn.Parameter) or (
+            tensor.is_leaf and tensor.requires_grad
+        )
+        if not is_trained or data is tensor:
             return data
         owned = [each for each in (tensor, tensor.grad) if id(each) in self._moved]
         replace_all([self._moved[id(each)] for each in owned])
@@ -141,9 +147,7 @@ class _Move:
 
 
 def _can_follow(tensor: torch.Tensor) -> bool:
-    """Whether a plain attribute can be moved without cutting it out of a graph."""
-    is_constant = not tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
-    return is_constant and backed.is_ordinary(tensor) and not tensor.is_meta
+    return backed.is_ordinary(tensor) and not tensor.is_meta
 
 
 def _to(original: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -181,6 +181,19 @@ def test_a_model_that_leaves_the_device_takes_no_ram(patched, panel):
     assert_holds(model, want, "cpu", torch.float16)
 
 
+@pytest.mark.kinds("storage", "opaque")
+def test_computed_and_trained_attributes_leave_the_device_too(patched, panel):
+    model, before = TiedNet().cuda(), panel.live_bytes
+    model.computed = model.first.weight * 2
+    model.trained = trained = torch.ones(3, device="cuda", requires_grad=True)
+    model.cpu()
+    assert tensorlift.misplaced(model, "cpu") == []
+    assert model.trained is trained
+    model.computed = model.trained = trained = None
+    model.cuda()
+    assert panel.live_bytes == before
+
+
 def test_a_move_with_a_cast(patched, device):
     model = TiedNet()
     model.register_buffer("count", torch.tensor(3))
