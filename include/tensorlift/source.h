@@ -35,6 +35,10 @@ class Source {
   // True where seeking is costly. The engine then reads on one thread, in order for each device.
   virtual bool is_sequential() const { return false; }
 
+  // True where each read is a request over a network. The engine then makes few, large reads, and
+  // more at once than there are CPUs.
+  virtual bool is_remote() const { return false; }
+
   // True if `read_direct` would serve this range faster than `read_at`.
   virtual bool is_cold(std::uint64_t /*offset*/, std::uint64_t /*size_bytes*/) const {
     return false;

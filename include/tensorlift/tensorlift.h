@@ -5,6 +5,7 @@
 
 #include "tensorlift/checkpoint.h"
 #include "tensorlift/device.h"
+#include "tensorlift/dlpack.h"
 #include "tensorlift/dtype.h"
 #include "tensorlift/error.h"
 #include "tensorlift/map_location.h"

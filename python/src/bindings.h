@@ -27,6 +27,7 @@ struct Memory {
 };
 
 void bind_errors();
+void bind_arrays(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_moves(nb::module_& module);

@@ -2,12 +2,14 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
 #include "bindings.h"
 #include "formats/index.h"
 #include "formats/open.h"
+#include "slicing/slices.h"
 
 namespace tensorlift::python {
 namespace {
@@ -85,6 +87,17 @@ nb::list list_tensors(const Manifest& manifest) {
   return tensors;
 }
 
+// Each is (name, offset, shape, strides).
+OpenCheckpoint open_slices(const OpenCheckpoint& checkpoint, const nb::list& views) {
+  using Sizes = std::vector<std::int64_t>;
+  std::vector<Slice> slices;
+  for (const nb::handle view : views) {
+    slices.push_back({from_str(view[0]), nb::cast<std::uint64_t>(view[1]), nb::cast<Sizes>(view[2]),
+                      nb::cast<Sizes>(view[3])});
+  }
+  return {without_gil([&] { return slice_manifest(checkpoint.manifest, slices); })};
+}
+
 }  // namespace
 
 void bind_checkpoint(nb::module_& module) {
@@ -115,6 +128,7 @@ void bind_checkpoint(nb::module_& module) {
              return metadata;
            })
       .def("tensors", [](Self self) { return list_tensors(*self.manifest); })
+      .def("slices", &open_slices)
       .def("preserve",
            [](Self self) -> nb::object {
              nb::list guards;

@@ -69,6 +69,7 @@ NB_MODULE(_native, module) {
   bind_checkpoint(module);
   bind_basics(module);
   bind_devices(module);
+  bind_arrays(module);
   bind_moves(module);
   bind_request(module);
 }

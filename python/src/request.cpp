@@ -93,10 +93,9 @@ nb::list place(Request& request, const MapLocation& rules, const nb::dict& by_na
 // Returns (device, dtype, buffer_bytes, size_bytes, shape, strides) for each block. The shape is
 // its sole tensor's, or None; the strides are None too if that tensor is contiguous.
 nb::list arrange(Request& request, std::optional<int> cast, bool unshared,
-                 std::optional<std::pair<std::uint64_t, std::uint64_t>> window,
                  const std::vector<std::pair<bool, bool>>& traits) {
   const Manifest& manifest = *request.manifest;
-  LayoutOptions options{.unshared = unshared, .window = window};
+  LayoutOptions options{.unshared = unshared};
   if (cast) options.cast = static_cast<DType>(*cast);
   for (const auto& [typed, holds_sparse] : traits) options.traits.push_back({typed, holds_sparse});
   request.layout = stage(manifest, [&] {
@@ -228,8 +227,7 @@ void bind_request(nb::module_& module) {
       .def("globals", &list_globals)
       .def("meta_names", &meta_names)
       .def("place", &place)
-      .def("arrange", &arrange, nb::arg("cast").none(), nb::arg("unshared"),
-           nb::arg("window").none(), nb::arg("traits"))
+      .def("arrange", &arrange, nb::arg("cast").none(), nb::arg("unshared"), nb::arg("traits"))
       .def("bare_blocks", &bare_blocks)
       .def("map", &map_blocks)
       .def("fill", &fill)

@@ -66,7 +66,7 @@ class Blocks:
         self.meter = meter
         traits = [(not target.has_storage, target.holds_sparse) for target in targets]
         with collector_paused():
-            self._specs = request.arrange(settings.cast, settings.unshared, settings.window, traits)
+            self._specs = request.arrange(settings.cast, settings.unshared, traits)
         self.targets = [targets[spec[0]] for spec in self._specs]
         self.bases: list[Any] = [None] * len(self._specs)
         # The base again, where it is already the block's one tensor.

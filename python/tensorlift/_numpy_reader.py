@@ -9,7 +9,7 @@ from . import _native
 from ._errors import UnsupportedError
 from ._progress import Meter
 from ._settings import Settings
-from ._slicing import rows_for
+from ._slicing import narrow, views_of
 
 _DTYPES = frozenset(
     (
@@ -25,28 +25,30 @@ class NumpyReader:
         self._settings = settings
 
     def read(self, names: list[str], meter: Meter) -> list[Any]:
-        return [self._read_one(name, meter) for name in names]
+        return [self._read_one(self._checkpoint, name, meter) for name in names]
 
     def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]]:
         return self.read
 
     def read_part(self, name: str, index: Any) -> Any:
-        return self._read_one(name, Meter(), index)
+        (view,) = views_of(self._checkpoint, [name])
+        if view is None:
+            return self.read([name], Meter())[0][index]
+        view, rest = narrow(view, index)
+        part = self._read_one(self._checkpoint.slices([view]), name, Meter())
+        return part if rest is None else part[rest].copy()
 
-    def _read_one(self, name: str, meter: Meter, index: Any = ...) -> Any:
-        subject = f"{self._checkpoint.name}: tensor {_native.quote(name)}"
+    def _read_one(self, checkpoint: _native.Checkpoint, name: str, meter: Meter) -> Any:
+        subject = f"{checkpoint.name}: tensor {_native.quote(name)}"
         settings = self._settings
-        request, (fields,) = _native.Request.arrays(self._checkpoint, [name])
+        request, (fields,) = _native.Request.arrays(checkpoint, [name])
         if fields is None:
             raise UnsupportedError(
                 f"{subject} is not a plain dense tensor, so NumPy cannot hold it"
             )
         reference, saved, offset, shape, strides, _ = fields
-        rows = rows_for(shape, strides, index)
         request.place(_native.MapLocation("cpu"), {}, False)
-        ((_, number, size_bytes, *_),) = request.arrange(
-            settings.cast, True, rows.window, [(True, True)]
-        )
+        ((_, number, size_bytes, *_),) = request.arrange(settings.cast, True, [(True, True)])
         dtype, width, *_ = _native.DTYPES[number]
         if dtype not in _DTYPES:
             remedy = '; pass dtype="float32" to cast it' if "float" in dtype else ""
@@ -57,8 +59,6 @@ class NumpyReader:
         request.fill([lane], settings.host_budget, settings.verify, meter)
         start = request.reference(reference)[3] // _native.DTYPES[saved][1] + offset
         if 0 in shape:
-            return numpy.empty(shape, dtype)[index]
+            return numpy.empty(shape, dtype)
         steps = [stride * width for stride in strides]
-        whole: Any = numpy.ndarray(rows.shape, dtype, flat, (start + rows.skipped) * width, steps)
-        part = whole[rows.subscript]
-        return part if part.shape == whole.shape else numpy.array(part, order="C")
+        return numpy.ndarray(shape, dtype, flat, start * width, steps)

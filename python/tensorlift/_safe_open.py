@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, Protocol
 
 from . import _native
+from ._dlpack_reader import DlpackReader
 from ._errors import ArgumentError, UnsupportedError, releasing_on_error
 from ._progress import Meter
 from ._settings import Settings, make_settings
@@ -26,7 +27,7 @@ class _Reader(Protocol):
 
 
 class Slice:
-    """What `get_slice` returns. Indexing it reads the rows that the first index spans."""
+    """What `get_slice` returns. Indexing it reads about the bytes that are picked."""
 
     def __init__(self, file: "safe_open", name: str, dtype: int, shape: tuple[int, ...]) -> None:
         self._file, self._name, self._dtype, self._shape = file, name, dtype, shape
@@ -50,7 +51,8 @@ class safe_open:
 
     Args:
         f: What `tensorlift.load` takes. A file object must stay open.
-        framework: "pt" or "torch"; or "np" or "numpy", which works without torch.
+        framework: "pt" or "torch"; or, without torch, "np" or "numpy", or "dlpack" for arrays
+            that the `from_dlpack` of JAX, CuPy and others takes.
         device: Where tensors go.
         dtype, host_budget, verify: As for `tensorlift.load`.
         filename: safetensors' name for `f`.
@@ -82,8 +84,10 @@ class safe_open:
             from ._torch_reader import TorchReader
 
             self._reader = TorchReader(checkpoint, "cpu" if device is None else device, settings)
+        elif framework == "dlpack":
+            self._reader = DlpackReader(checkpoint, "cpu" if device is None else device, settings)
         elif framework not in ("np", "numpy"):
-            raise ArgumentError(f'framework is "pt" or "numpy", not {framework!r}')
+            raise ArgumentError(f'framework is "pt", "numpy" or "dlpack", not {framework!r}')
         elif device is not None and str(device) not in ("cpu", "cpu:0"):
             raise ArgumentError(f"NumPy arrays can only be on the CPU, not on {device}")
         else:

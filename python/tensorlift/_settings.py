@@ -21,7 +21,6 @@ class Settings:
     cast: int | None = None
     mmap: bool = False
     unshared: bool = False  # Each tensor gets memory of its own.
-    window: tuple[int, int] | None = None  # Of a tensor: the elements to skip, and to read.
     # Given the Blocks and those bound for the CPU, loads some its own way, and returns the others.
     backing: Callable[[Any, list[int]], list[int]] | None = None
     witness: Callable[[Any], None] | None = None  # Is shown the Blocks, once they are loaded.

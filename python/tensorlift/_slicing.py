@@ -1,7 +1,10 @@
-"""Works out which elements a strided view, or an index into one, spans."""
+"""Works out which elements of a file a subscript picks."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from . import _native
 
 
 def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
@@ -9,30 +12,79 @@ def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
 
 
-class Rows(NamedTuple):
-    window: tuple[int, int] | None  # The elements to skip, and to read. None for all.
-    skipped: int  # Elements before the first of these rows.
+class View(NamedTuple):
+    """Of a tensor's storage, in elements. `Checkpoint.slices` takes it."""
+
+    name: str
+    offset: int
     shape: tuple[int, ...]
-    subscript: Any  # What to index these rows with.
+    strides: tuple[int, ...]
 
 
-def rows_for(shape: tuple[int, ...], strides: tuple[int, ...], index: Any) -> Rows:
-    first, *rest = index if isinstance(index, tuple) and index else (index,)
-    everything = Rows(None, 0, shape, index)
-    if not shape or 0 in shape:
-        return everything
-    subscript: tuple[Any, ...]
-    if type(first) is int and -shape[0] <= first < shape[0]:
-        start, count, subscript = first % shape[0], 1, (0, *rest)
-    elif isinstance(first, slice) and (rows := range(shape[0])[first]) and rows.step > 0:
-        start, count, subscript = (
-            rows[0],
-            rows[-1] - rows[0] + 1,
-            (slice(None, None, rows.step), *rest),
-        )
-    else:
-        return everything
-    narrowed = (count, *shape[1:])
-    return Rows(
-        (start * strides[0], reach(narrowed, strides)), start * strides[0], narrowed, subscript
-    )
+def views_of(checkpoint: _native.Checkpoint, names: list[str]) -> list[View | None]:
+    """None for a tensor whose values are not just its elements in the file."""
+    _, all_fields = _native.Request.arrays(checkpoint, names)
+    return [
+        None if fields is None else View(name, fields[2], fields[3], fields[4])
+        for name, fields in zip(names, all_fields, strict=True)
+    ]
+
+
+def _is_basic(item: Any) -> bool:
+    if isinstance(item, slice):
+        return item.step is None or operator.index(item.step) > 0
+    is_integer = hasattr(item, "__index__") and not isinstance(item, bool)
+    return item is None or item is ... or (is_integer and not hasattr(item, "__len__"))
+
+
+def narrow(view: View, index: Any) -> tuple[View, Any]:
+    """The view to read, and the subscript that is still to be applied to it, or None.
+
+    Lists, masks and backward steps are left to the framework. Only what precedes them narrows.
+    """
+    items = index if isinstance(index, tuple) else (index,)
+    first = next((at for at, item in enumerate(items) if not _is_basic(item)), None)
+    if first is None:
+        return _apply(view, items), None
+    leading: list[slice] = []
+    for item, size in zip(items[:first], view.shape, strict=False):
+        if item is None or item is ...:
+            break
+        if not isinstance(item, slice):  # The axis stays: it changes where a list's axes go.
+            start = _position(item, size)
+            item = slice(start, start + 1)
+        leading.append(item)
+    done = [slice(None) if isinstance(item, slice) else 0 for item in items[: len(leading)]]
+    return _apply(view, leading), (*done, *items[len(leading) :])
+
+
+def _position(item: Any, size: int) -> int:
+    position = operator.index(item)
+    if not -size <= position < size:
+        raise IndexError(f"index {position} is out of bounds for an axis of size {size}")
+    return position % size
+
+
+def _apply(view: View, items: Sequence[Any]) -> View:
+    spare = len(view.shape) - sum(item is not None and item is not ... for item in items)
+    ellipses = sum(item is ... for item in items)
+    if spare < 0 or ellipses > 1:
+        raise IndexError(f"too many indices for a tensor of {len(view.shape)} dimensions")
+    axes = iter(zip(view.shape, view.strides, strict=True))
+    offset = view.offset
+    kept: list[tuple[int, int]] = []
+    for item in items:
+        if item is None:
+            kept.append((1, 1))
+        elif item is ...:
+            kept += [next(axes) for _ in range(spare)]
+        elif isinstance(item, slice):
+            size, stride = next(axes)
+            picked = range(size)[item]
+            offset += picked.start * stride
+            kept.append((len(picked), stride * picked.step if len(picked) > 1 else stride))
+        else:
+            size, stride = next(axes)
+            offset += _position(item, size) * stride
+    kept += axes
+    return View(view.name, offset, tuple(n for n, _ in kept), tuple(step for _, step in kept))

@@ -21,6 +21,11 @@ NodeId add_array(Manifest& manifest, const Array& array, const Extent& extent) {
     step = checked_multiply(step,
                             static_cast<std::uint64_t>(std::max<std::int64_t>(array.shape[i], 1)));
   }
+  return add_array(manifest, array, strides, extent);
+}
+
+NodeId add_array(Manifest& manifest, const Array& array, std::span<const std::int64_t> strides,
+                 const Extent& extent) {
   const NodeId node = manifest.graph.add_node(pickle::Kind::external, {});
   const std::uint32_t reference =
       manifest.add_reference({.node = node,

@@ -91,17 +91,12 @@ class Arranger {
     block.size_bytes = reference.size_bytes;
     if (reference.users != 1 || is_quantized(block.saved)) return;
     const Dense& dense = manifest_.tensors[reference.first_user];
-    const auto [skipped, count] =
-        options_.window.value_or(std::pair(std::uint64_t{0}, dense.reach));
-    if (checked_add(skipped, count) > dense.reach) {
-      fail(ErrorKind::invalid_argument, "the slice lies outside its tensor");
-    }
-    block.size_bytes = count * element_bytes(dense.dtype);
-    if (count != 0) block.offset_bytes += (dense.offset + skipped) * element_bytes(dense.dtype);
+    block.size_bytes = dense.reach * element_bytes(dense.dtype);
+    if (dense.reach != 0) block.offset_bytes += dense.offset * element_bytes(dense.dtype);
   }
 
   std::uint32_t sole_tensor(const Block& block, const Reference& reference) const {
-    if (reference.users != 1 || is_quantized(block.saved) || options_.window) return kNone;
+    if (reference.users != 1 || is_quantized(block.saved)) return kNone;
     const Dense& dense = manifest_.tensors[reference.first_user];
     const bool covers = dense.count * element_bytes(dense.dtype) == block.size_bytes &&
                         (dense.count != 0 || dense.offset == 0);

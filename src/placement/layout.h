@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "placement/destinations.h"
@@ -39,8 +38,6 @@ struct DeviceTraits {
 struct LayoutOptions {
   std::optional<DType> cast{};
   bool unshared = false;  // Each reference gets a block of its own, of just the bytes it uses.
-  // With `unshared`: of each tensor, only the elements this far from its first, and this many.
-  std::optional<std::pair<std::uint64_t, std::uint64_t>> window{};
   std::vector<DeviceTraits> traits{};  // For each destination; the rest have the defaults.
 };
 
