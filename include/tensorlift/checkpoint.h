@@ -50,6 +50,8 @@ struct TransferStats {
   std::uint64_t verified_bytes = 0;  // The part of it that a checksum covered.
   std::uint64_t direct_bytes = 0;    // The part of it that bypassed the page cache.
   unsigned threads = 0;
+  std::uint64_t compared_bytes = 0;  // The part of it that `LoadOptions::compare` read back.
+  double compare_seconds = 0;
 };
 
 struct Weights {

@@ -16,6 +16,8 @@
 
 namespace tensorlift {
 
+struct TensorInfo;
+
 inline constexpr std::uint64_t kDefaultHostBudget = std::uint64_t{64} << 20;
 inline constexpr std::uint64_t kMinHostBudget = std::uint64_t{256} << 10;
 
@@ -50,6 +52,11 @@ struct LoadOptions {
   TransferOptions transfer{};
   // Turns a device's name into a device. Replace it to load onto a back end of your own.
   std::function<std::shared_ptr<Device>(std::string_view)> open_device = tensorlift::open_device;
+  // Supplies the memory for a storage, given the first tensor that views it, as it will be loaded.
+  // By default the device allocates it.
+  std::function<Buffer(Device&, const TensorInfo&, std::uint64_t size_bytes)> allocate{};
+  // After the load, reads every buffer back and compares it with the file. Progress starts again.
+  bool compare = false;
 };
 
 struct ConvertOptions {

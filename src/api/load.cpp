@@ -3,10 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/dtype_traits.h"
 #include "formats/rebuild.h"
 #include "plan/plan.h"
+#include "transfer/compare.h"
 #include "transfer/transfer.h"
 
 namespace tensorlift {
@@ -41,14 +43,15 @@ std::vector<const Entry*> wanted_entries(const Manifest& manifest, const LoadOpt
 
 [[noreturn]] void absent_device(const Manifest& manifest, const Error& cause) {
   std::vector<std::string> present;
+  std::string best;  // The first of the first kind that is not the CPU.
   for (const BackendInfo& backend : list_backends()) {
     for (const DeviceInfo& device : backend.devices) present.push_back(device.name);
+    if (!backend.devices.empty() && (best.empty() || best == "cpu")) best = backend.devices[0].name;
   }
   fail(ErrorKind::unavailable,
        "{}; the file was saved from {}, and the devices here are {}; load it with map_location "
        "\"{}\" (--device {})",
-       cause.what(), quote_list(manifest.locations), fmt::join(present, ", "), present.back(),
-       present.back());
+       cause.what(), quote_list(manifest.locations), fmt::join(present, ", "), best, best);
 }
 
 // Opens the devices in use. Spellings of one device, such as "cuda" and "cuda:0", become one.
@@ -78,17 +81,20 @@ Devices open_devices(const Manifest& manifest, const LoadOptions& options,
   return devices;
 }
 
-std::vector<Buffer> allocate(const Manifest& manifest, std::vector<Block>& blocks,
-                             const Devices& devices) {
+// `users` holds each block's first tensor.
+std::vector<Buffer> allocate(const Manifest& manifest, const LoadOptions& options,
+                             std::vector<Block>& blocks, const std::vector<const Tensor*>& users) {
   std::vector<Buffer> buffers(blocks.size());
   for (std::size_t i = 0; i < blocks.size(); ++i) {
-    const std::shared_ptr<Device>& device = devices[blocks[i].device];
-    if (!device) {
+    Device* const device = users[i]->device.get();
+    if (device == nullptr) {
       blocks[i].size_bytes = 0;  // Nothing is read for "meta".
       continue;
     }
+    const std::uint64_t size_bytes = blocks[i].buffer_bytes();
     try {
-      buffers[i] = device->allocate(blocks[i].buffer_bytes());
+      buffers[i] = options.allocate ? options.allocate(*device, users[i]->info, size_bytes)
+                                    : device->allocate(size_bytes);
     } catch (const Error& error) {
       throw error.about(describe_storage(manifest, blocks[i].storage));
     }
@@ -136,27 +142,40 @@ Weights load_weights(const Manifest& manifest, const LoadOptions& options) {
                                                   options.device_map, options.bookkeeping_on_cpu);
   const Devices devices = open_devices(manifest, options, destinations);
   Layout layout = lay_out(manifest, selection, destinations, {.cast = options.dtype});
-  const std::vector<Buffer> buffers = allocate(manifest, layout.blocks, devices);
 
-  std::vector<Device*> targets;
-  for (const auto& device : devices) targets.push_back(device.get());
   Weights weights;
-  weights.stats = transfer(manifest, layout.blocks, buffers, targets, options.transfer);
   weights.tensors.reserve(entries.size());
-  for (const Entry* entry : entries) {
+  std::vector<std::uint32_t> block_of(entries.size(), kNone);
+  std::vector<const Tensor*> first_users(layout.blocks.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) {
     Tensor& tensor = weights.tensors.emplace_back();
-    tensor.info = describe_tensor(manifest, *entry);
-    const std::uint32_t reference = manifest.tensors[entry->dense].reference;
+    tensor.info = describe_tensor(manifest, *entries[i]);
+    const std::uint32_t reference = manifest.tensors[entries[i]->dense].reference;
     if (reference == kNone) {
       if (options.dtype && is_cast_source(tensor.info.dtype))
         set_dtype(tensor.info, *options.dtype);
       continue;
     }
-    const std::uint32_t id = layout.of_reference[selection.position_of(reference)];
-    const Block& block = layout.blocks[id];
+    block_of[i] = layout.of_reference[selection.position_of(reference)];
+    const Block& block = layout.blocks[block_of[i]];
     if (block.is_cast()) set_dtype(tensor.info, block.dtype);
     tensor.device = devices[block.device];
-    tensor.buffer = buffers[id];
+    if (first_users[block_of[i]] == nullptr) first_users[block_of[i]] = &tensor;
+  }
+  const std::vector<Buffer> buffers = allocate(manifest, options, layout.blocks, first_users);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (block_of[i] != kNone) weights.tensors[i].buffer = buffers[block_of[i]];
+  }
+
+  std::vector<Device*> targets;
+  for (const auto& device : devices) targets.push_back(device.get());
+  weights.stats = transfer(manifest, layout.blocks, buffers, targets, options.transfer);
+  if (options.compare) {
+    const auto start = std::chrono::steady_clock::now();
+    weights.stats.compared_bytes =
+        compare_with_file(manifest, layout.blocks, buffers, targets, options.transfer);
+    weights.stats.compare_seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
   return weights;
 }

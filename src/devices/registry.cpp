@@ -17,10 +17,13 @@ struct Backend {
 constexpr auto kBackends = std::to_array<Backend>({
     {"cpu", list_cpu, open_cpu},
     {"cuda", list_cuda, open_cuda},
+    {"d3d12", list_d3d12, open_d3d12},
 });
 
 std::shared_ptr<Device> open_backend(std::string_view text) {
-  const auto name = parse_device_name(text);
+  auto name = parse_device_name(text);
+  if (name && name->type == "dml")
+    name->type = "d3d12";  // DirectML works on Direct3D 12's buffers.
   for (const Backend& backend : kBackends) {
     if (name && backend.name == name->type) return backend.open(name->index.value_or(0));
   }
