@@ -11,6 +11,7 @@ import torch
 from . import _native, _units
 from ._blocks import DTYPES, Blocks, dtype_id
 from ._errors import DeviceError, UnsupportedError, warn
+from ._platform import system
 from ._progress import Meter
 from ._rebuild import SPARSE_STAYS
 from ._scratch import lay_end_to_end, map_file, temporary_file
@@ -83,7 +84,7 @@ class Disk:
             _units.like_base(unit, self._memory, at)
             for unit, at in zip(units, offsets, strict=True)
         ]
-        output = _native.write_descriptor(self.file.fileno(), "the offload file")
+        output = _native.write_descriptor(system.native_descriptor(self.file), "the offload file")
         _drain(units, copies, offsets, output, settings, meter)
         self.offsets = {copy.data_ptr(): at for copy, at in zip(copies, offsets, strict=True)}
         return copies
@@ -117,7 +118,7 @@ class Pinned:
 
 class _Arena:
     def __init__(self, size_bytes: int) -> None:
-        self.memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
+        self.memory = system.private_memory(size_bytes)
         self.lent: Any = lambda: None
         self.is_registered = False
 
@@ -222,7 +223,8 @@ def unpark(
         shape = tuple(first.shape if fills else unit.base.shape)
         where = (address in offsets, offsets.get(address, address))
         arrays.append((names[id(first)], dtype_id(unit.base.dtype), shape, *where))
-    source = _native.open_arrays(arrays, None if disk is None else disk.file.fileno(), "the module")
+    descriptor = None if disk is None else system.native_descriptor(disk.file)
+    source = _native.open_arrays(arrays, descriptor, "the module")
     request = _native.Request.root(source, None)
     request.place(_native.MapLocation(), {}, False)
     blocks = Blocks(source.name, request, [target], settings, meter)

@@ -16,6 +16,7 @@ from ._blocks import dtype_id
 from ._errors import ArgumentError, UnsupportedError, releasing_on_error
 from ._filling import copy_in_pieces
 from ._pickling import pickle_without_data
+from ._platform import system
 from ._progress import Progress, metering
 from ._scratch import temporary_file
 from ._settings import make_settings
@@ -80,16 +81,24 @@ def save(
         run()
 
 
+def _can_replace(path: str) -> bool:
+    with contextlib.suppress(OSError):  # The core reports those that matter.
+        if system.is_pipe(path):
+            return False
+    return os.path.isfile(path) or not os.path.exists(path)
+
+
 @contextlib.contextmanager
 def _output(f: Any, path: str | None) -> Iterator[_native.OutputFile]:
     """The engine writes out of order, so a stream gets a copy of a finished temporary file."""
-    if path is not None and (os.path.isfile(path) or not os.path.exists(path)):
+    if path is not None and _can_replace(path):
         yield _native.replace_file(path)
         return
     with contextlib.ExitStack() as stack:
         stream = f if path is None else stack.enter_context(open(path, "wb"))
         file = stack.enter_context(temporary_file())
-        yield _native.write_descriptor(file.fileno(), "the temporary file")
+        yield _native.write_descriptor(system.native_descriptor(file), "the temporary file")
+        file.seek(0)
         shutil.copyfileobj(file, stream)
         if hasattr(stream, "flush"):
             stream.flush()

@@ -3,19 +3,19 @@
 import contextlib
 import itertools
 import mmap
-import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
+from ._platform import system
 
-def _folder() -> str:
-    return os.environ.get("TMPDIR") or "/var/tmp"  # On disk, where /tmp is often in RAM.
+if TYPE_CHECKING:
+    import torch
 
 
 def temporary_file() -> IO[bytes]:
-    """A nameless file, which goes when it is closed or the process ends."""
-    return tempfile.TemporaryFile(dir=_folder())
+    """A file that goes when it is closed or the process ends."""
+    return tempfile.TemporaryFile(prefix="tensorlift-", dir=system.temporary_folder())
 
 
 def lay_end_to_end(sizes: Iterable[int]) -> list[int]:
@@ -25,26 +25,25 @@ def lay_end_to_end(sizes: Iterable[int]) -> list[int]:
 
 def map_file(file: IO[bytes], size_bytes: int) -> mmap.mmap:
     """Grows the file, and maps it, shared. The mapping outlives the file object."""
-    _reserve(file, size_bytes)
-    return mmap.mmap(file.fileno(), size_bytes)
-
-
-@contextlib.contextmanager
-def named_scratch(size_bytes: int) -> Iterator[str]:
-    """The path of a file of zeros. The name goes with the block; a mapping made in it stays."""
-    with tempfile.NamedTemporaryFile(prefix="tensorlift-", dir=_folder()) as file:
-        _reserve(file, size_bytes)
-        yield file.name
-
-
-def _reserve(file: IO[bytes], size_bytes: int) -> None:
-    try:
-        os.posix_fallocate(file.fileno(), 0, size_bytes)  # Or a full disk would be a SIGBUS.
-    except OSError as error:
-        reason = f"cannot make a temporary file of {size_bytes} bytes: {error.strerror}; set TMPDIR"
-        raise OSError(error.errno, reason, _folder()) from None
+    with _naming_folder(size_bytes):
+        return system.grow_and_map(file, size_bytes)
 
 
 def mapped_scratch(size_bytes: int) -> mmap.mmap:
     with temporary_file() as file:
         return map_file(file, size_bytes)
+
+
+def scratch_storage(size_bytes: int) -> "torch.UntypedStorage":
+    """Zeros in a temporary file. It holds no descriptor, so there can be thousands."""
+    with _naming_folder(size_bytes):
+        return system.scratch_storage(size_bytes)
+
+
+@contextlib.contextmanager
+def _naming_folder(size_bytes: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = f"cannot make a temporary file of {size_bytes} bytes: {error.strerror}; set TMPDIR"
+        raise OSError(error.errno, reason, system.temporary_folder()) from None
