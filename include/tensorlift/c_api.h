@@ -100,6 +100,27 @@ TL_API tl_status tl_list_devices(void (*visit)(void* user, const char* name, int
 /* Opens "cpu", "cuda:0", "vulkan", "d3d12:1" and so on. */
 TL_API tl_status tl_device_open(const char* name, tl_device** device);
 
+/* Works on your ID3D12Device*, and on your ID3D12CommandQueue* or, given NULL, a copy queue of the
+ * library's own. It holds references to both. */
+TL_API tl_status tl_device_adopt_d3d12(void* d3d12_device, void* queue, tl_device** device);
+
+/* A device of Vulkan 1.1 or later. Keep it alive until every tensor on it is freed, and leave the
+ * queue to the library during a load or a read. */
+typedef struct tl_vulkan_handles {
+  size_t struct_size;
+  void* instance;
+  void* physical_device;
+  void* device;
+  void* queue;
+  uint32_t queue_family;
+  uint32_t buffer_usage;        /* VkBufferUsageFlags besides storage and transfer. */
+  void* get_instance_proc_addr; /* NULL: that of the system's loader. */
+  int32_t external_memory_host; /* Nonzero: VK_EXT_external_memory_host is enabled. */
+  int32_t reserved;
+} tl_vulkan_handles;
+
+TL_API tl_status tl_device_adopt_vulkan(const tl_vulkan_handles* handles, tl_device** device);
+
 /* After a failure, `destroy` is not called. */
 TL_API tl_status tl_device_create(const tl_device_callbacks* callbacks, tl_device** device);
 

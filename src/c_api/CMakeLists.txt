@@ -1,4 +1,4 @@
-add_library(tensorlift_c SHARED boundary.cpp devices.cpp loading.cpp)
+add_library(tensorlift_c SHARED adoption.cpp boundary.cpp devices.cpp loading.cpp)
 add_library(tensorlift::c ALIAS tensorlift_c)
 set_target_properties(tensorlift_c PROPERTIES EXPORT_NAME c SOVERSION 1 UNITY_BUILD ON
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -17,6 +17,7 @@ struct Backend {
 constexpr auto kBackends = std::to_array<Backend>({
     {"cpu", list_cpu, open_cpu},
     {"cuda", list_cuda, open_cuda},
+    {"vulkan", list_vulkan, open_vulkan},
     {"d3d12", list_d3d12, open_d3d12},
 });
 

@@ -276,6 +276,19 @@ TEST_F(CApi, ServesShorterAndLongerStructs) {
   EXPECT_TRUE(failed(tl_load(checkpoint, &newer.known, &weights), TL_UNSUPPORTED, "version 1"));
 }
 
+TEST_F(CApi, ListsDevicesAndTheReasonsForAbsentOnes) {
+  std::map<std::string, bool> listed;
+  const auto visit = [](void* user, const char* name, std::int32_t is_available,
+                        const char* description, std::uint64_t memory_bytes) {
+    EXPECT_STRNE(description, "");
+    EXPECT_EQ(is_available != 0, memory_bytes != 0);
+    (*static_cast<decltype(listed)*>(user))[name] = is_available != 0;
+  };
+  ASSERT_EQ(tl_list_devices(visit, &listed), TL_OK);
+  EXPECT_TRUE(listed.at("cpu"));
+  EXPECT_EQ(listed.count("cuda") + listed.count("cuda:0"), 1U);
+}
+
 TEST_F(CApi, SaysWhatIsWrong) {
   tl_checkpoint* other = checkpoint;
   EXPECT_TRUE(
