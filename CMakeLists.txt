@@ -10,6 +10,7 @@ option(TENSORLIFT_TESTS "Build the C++ tests" OFF)
 option(TENSORLIFT_FUZZ "Build the libFuzzer targets (needs Clang)" OFF)
 option(TENSORLIFT_WERROR "Treat warnings as errors" OFF)
 set(TENSORLIFT_SANITIZE "" CACHE STRING "Sanitizers: address,undefined or thread")
+set(TENSORLIFT_CRC libdeflate CACHE STRING "Whose CRC-32: libdeflate, or the slower zlib")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -39,8 +40,13 @@ add_library(tensorlift_internal INTERFACE)
 target_include_directories(tensorlift_internal INTERFACE src)
 target_link_libraries(tensorlift_internal INTERFACE fmt::fmt-header-only
                                                     nlohmann_json::nlohmann_json)
-target_compile_options(tensorlift_internal INTERFACE -Wall -Wextra -Wshadow -Wconversion
-                       $<$<BOOL:${TENSORLIFT_WERROR}>:-Werror>)
+if(MSVC)
+  target_compile_options(tensorlift_internal INTERFACE /W4 /utf-8 /permissive- /Zc:preprocessor
+                         /bigobj $<$<BOOL:${TENSORLIFT_WERROR}>:/WX>)
+else()
+  target_compile_options(tensorlift_internal INTERFACE -Wall -Wextra -Wshadow -Wconversion
+                         $<$<BOOL:${TENSORLIFT_WERROR}>:-Werror> $<$<BOOL:${MINGW}>:-Wa,-mbig-obj>)
+endif()
 
 add_subdirectory(src)
 if(TENSORLIFT_CLI)

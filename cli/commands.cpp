@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/path.h"
 #include "base/system.h"
 #include "output.h"
 #include "tensorlift/tensorlift.h"
@@ -34,13 +35,14 @@ LoadOptions load_options(const Arguments& arguments) {
     options.transfer.host_budget = parse_size(arguments.host_budget);
   }
   options.transfer.verify = !arguments.no_verify;
+  options.compare = arguments.compare;
   return options;
 }
 
 }  // namespace
 
 void inspect(const Arguments& arguments) {
-  const auto checkpoint = Checkpoint::open(arguments.file);
+  const auto checkpoint = Checkpoint::open(path_from_text(arguments.file));
   const std::vector<TensorInfo> tensors = checkpoint.tensors();
   if (arguments.json) {
     Json listed = Json::array();
@@ -69,7 +71,7 @@ void inspect(const Arguments& arguments) {
                     human_bytes(tensor.size_bytes)});
   }
   print_table(rows);
-  fmt::print("\n{}: {} format, {} tensors, {}\n", printable(arguments.file),
+  fmt::print("\n{}: {} format, {} tensors, {}\n", printable_path(arguments.file),
              to_string(checkpoint.format()), tensors.size(), human_bytes(checkpoint.data_bytes()));
   if (const auto globals = checkpoint.globals(); !globals.empty()) {
     fmt::print("globals: {}\n", printable_list(globals));
@@ -90,7 +92,8 @@ void load(const Arguments& arguments) {
     return device;
   };
   const auto start = Clock::now();
-  const auto checkpoint = Checkpoint::open(arguments.file, {.verify = options.transfer.verify});
+  const auto checkpoint =
+      Checkpoint::open(path_from_text(arguments.file), {.verify = options.transfer.verify});
   if (options.map_location.misses_all(checkpoint.saved_devices())) {
     fmt::print(stderr, "tensorlift: warning: no --map rule matches; the file was saved from {}\n",
                quote_list(checkpoint.saved_devices()));
@@ -100,7 +103,7 @@ void load(const Arguments& arguments) {
     options.transfer.progress = bar.callback();
     return checkpoint.load(options);
   }();
-  const double seconds = seconds_since(start) - opening_seconds;
+  const double seconds = seconds_since(start) - opening_seconds - weights.stats.compare_seconds;
 
   std::set<std::string> devices;
   for (const Tensor& tensor : weights.tensors) {
@@ -115,6 +118,7 @@ void load(const Arguments& arguments) {
                        {"bytes", stats.read_bytes},
                        {"verified_bytes", stats.verified_bytes},
                        {"direct_bytes", stats.direct_bytes},
+                       {"compared_bytes", stats.compared_bytes},
                        {"seconds", seconds},
                        {"bytes_per_second", rate},
                        {"peak_host_bytes", peak_resident_bytes()},
@@ -127,13 +131,16 @@ void load(const Arguments& arguments) {
        {"time", fmt::format("{:.3f} s", seconds)},
        {"rate", fmt::format("{:.2f} GB/s", rate / 1e9)},
        {"peak host RAM", human_bytes(peak_resident_bytes())}});
+  if (arguments.compare) {
+    fmt::print("read back {}: equal to the file\n", human_bytes(stats.compared_bytes));
+  }
 }
 
 void verify(const Arguments& arguments) {
   const auto start = Clock::now();
   const TransferStats stats = [&] {
     ProgressBar bar;
-    return Checkpoint::open(arguments.file).verify({.progress = bar.callback()});
+    return Checkpoint::open(path_from_text(arguments.file)).verify({.progress = bar.callback()});
   }();
   if (arguments.json) {
     return print_json({{"file", arguments.file},
@@ -143,7 +150,7 @@ void verify(const Arguments& arguments) {
   }
   const std::uint64_t unchecked = stats.read_bytes - stats.verified_bytes;
   fmt::print("{}: OK: the structure is sound, and {} passed checksums{}\n",
-             printable(arguments.file), human_bytes(stats.verified_bytes),
+             printable_path(arguments.file), human_bytes(stats.verified_bytes),
              unchecked == 0
                  ? ""
                  : fmt::format("; {} is readable but has no checksum", human_bytes(unchecked)));
@@ -157,18 +164,18 @@ void convert(const Arguments& arguments) {
   const Converted converted = [&] {
     ProgressBar bar;
     options.transfer.progress = bar.callback();
-    return Checkpoint::open(arguments.file, {.verify = options.transfer.verify})
-        .convert(arguments.output, options);
+    return Checkpoint::open(path_from_text(arguments.file), {.verify = options.transfer.verify})
+        .convert(path_from_text(arguments.output), options);
   }();
   std::vector<std::string> files;
   files.reserve(converted.files.size());
-  for (const auto& file : converted.files) files.push_back(file.string());
+  for (const auto& file : converted.files) files.push_back(path_text(file));
   if (arguments.json) {
     return print_json(
         {{"files", files}, {"tensors", converted.tensors}, {"bytes", converted.size_bytes}});
   }
   fmt::print("wrote {} tensors, {}, to {}\n", converted.tensors, human_bytes(converted.size_bytes),
-             printable_list(files));
+             printable_path(fmt::format("{}", fmt::join(files, ", "))));
 }
 
 void devices(const Arguments& arguments) {

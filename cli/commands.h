@@ -15,6 +15,7 @@ struct Arguments {
   std::vector<std::string> keys;
   std::string host_budget;
   bool no_verify = false;
+  bool compare = false;
   std::string output;
   std::string key;
   std::string max_shard_size;

@@ -1,10 +1,16 @@
 // The command line: its grammar, and the one place where errors become an exit status.
+#include "main.h"
+
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <sstream>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "commands.h"
+#include "output.h"
 #include "tensorlift/tensorlift.h"
 
 namespace tensorlift::cli {
@@ -13,9 +19,10 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kUsageError = 2;
 
-int run(int argc, char** argv) {
+int dispatch(std::vector<std::string>& words) {
   CLI::App app("Puts PyTorch checkpoints straight onto a device.", "tensorlift");
   app.set_version_flag("--version", std::string(version()));
+  app.allow_windows_style_options(false);  // A leading slash starts a path.
   app.require_subcommand(1);
   Arguments arguments;
   const auto add = [&](const char* name, const char* help, void (*command)(const Arguments&)) {
@@ -32,11 +39,14 @@ int run(int argc, char** argv) {
   with_file(add("inspect", "List the tensors and globals, reading no tensor data", inspect));
   CLI::App* loading = with_file(add("load", "Load onto a device, and report how it went", load));
   loading->add_option("--device", arguments.device,
-                      "cpu, cuda[:N] or meta; by default, where each tensor was saved from");
+                      "cpu, cuda, vulkan, d3d12, dml or meta, with an optional :N; by default, "
+                      "where each tensor was saved from");
   loading->add_option("--map", arguments.map, "FROM=TO, such as cuda:1=cpu; wins over --device")
       ->allow_extra_args(false);
   loading->add_option("--key", arguments.keys, "Load only this name, and what lies below it")
       ->allow_extra_args(false);
+  loading->add_flag("--compare", arguments.compare,
+                    "Read the device's bytes back, and compare them with the file");
   with_file(add("verify", "Read every tensor and check its checksum", verify));
   CLI::App* converting = with_file(add("convert", "Write the tensors as safetensors", convert));
   converting->add_option("OUT", arguments.output, "The file to write")->required();
@@ -53,22 +63,29 @@ int run(int argc, char** argv) {
   add("devices", "List the devices, and say why a back end is unavailable", devices);
 
   try {
-    app.parse(argc, argv);
+    std::ranges::reverse(words);  // As CLI11 takes them.
+    app.parse(words);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kUsageError;
+    std::ostringstream complaint;
+    const int status = app.exit(error, std::cout, complaint);
+    if (status == 0) return 0;
+    std::string_view lines = complaint.view();
+    while (!lines.empty()) print_error(printable_path(take_until(lines, '\n')));
+    return kUsageError;
   }
   if (std::fflush(stdout) != 0) fail_system(errno, "cannot write the report");
   return 0;
 }
 
 }  // namespace
-}  // namespace tensorlift::cli
 
-int main(int argc, char** argv) {
+int run(std::vector<std::string> words) {
   try {
-    return tensorlift::cli::run(argc, argv);
+    return dispatch(words);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "tensorlift: %s\n", error.what());
-    return tensorlift::cli::kFailure;
+    print_error(fmt::format("tensorlift: {}", error.what()));
+    return kFailure;
   }
 }
+
+}  // namespace tensorlift::cli

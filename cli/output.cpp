@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <system_error>
 
 #include "base/system.h"
 
@@ -12,6 +13,15 @@ namespace tensorlift::cli {
 
 void print_json(const Json& report) {
   fmt::print("{}\n", report.dump(2, ' ', true, Json::error_handler_t::replace));
+}
+
+void print_error(std::string_view line) {
+  try {
+    // Unlike stdio, fmt gives a Windows console UTF-16, which it shows whatever its code page.
+    fmt::print(stderr, "{}\n", line);
+  } catch (const std::system_error&) {
+    return;
+  }
 }
 
 std::string human_bytes(std::uint64_t bytes) {

@@ -15,6 +15,9 @@ using Json = nlohmann::ordered_json;
 // In ASCII, whatever the strings hold.
 void print_json(const Json& report);
 
+// A line on stderr. Where that cannot be written, the exit status is all that is left to tell.
+void print_error(std::string_view line);
+
 // Such as "1.5 GiB".
 std::string human_bytes(std::uint64_t bytes);
 

@@ -7,9 +7,14 @@ macro(tensorlift_require name package)
   endif()
 endmacro()
 
+# A cross-build finds the host's header-only packages. This keeps their folder off its command lines.
+list(APPEND CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES ${TENSORLIFT_HOST_HEADERS})
+
 find_package(Threads REQUIRED)
 tensorlift_require(ZLIB zlib1g-dev)
-tensorlift_require(Libdeflate libdeflate-dev)
+if(TENSORLIFT_CRC STREQUAL "libdeflate")
+  tensorlift_require(Libdeflate libdeflate-dev)
+endif()
 tensorlift_require(fmt libfmt-dev 9)
 tensorlift_require(nlohmann_json nlohmann-json3-dev 3.10)
 if(TENSORLIFT_CLI)

@@ -4,10 +4,11 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tensorlift)
 write_basic_package_version_file(tensorliftConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+configure_file(cmake/tensorliftConfig.cmake tensorliftConfig.cmake @ONLY)
 install(TARGETS tensorlift EXPORT tensorliftTargets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/tensorlift TYPE INCLUDE)
 install(EXPORT tensorliftTargets NAMESPACE tensorlift:: DESTINATION ${package_dir})
-install(FILES cmake/tensorliftConfig.cmake cmake/FindLibdeflate.cmake
+install(FILES ${PROJECT_BINARY_DIR}/tensorliftConfig.cmake cmake/FindLibdeflate.cmake
               ${PROJECT_BINARY_DIR}/tensorliftConfigVersion.cmake
         DESTINATION ${package_dir})
 if(TENSORLIFT_CLI)

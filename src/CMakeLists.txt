@@ -1,9 +1,11 @@
 add_library(tensorlift STATIC
   api/checkpoint.cpp
   api/convert.cpp
+  api/dlpack.cpp
   api/load.cpp
   api/save.cpp
   base/crc32.cpp
+  base/crc32_${TENSORLIFT_CRC}.cpp
   base/dtype.cpp
   base/fail.cpp
   base/size.cpp
@@ -38,9 +40,13 @@ add_library(tensorlift STATIC
   placement/selection.cpp
   plan/plan.cpp
   sink/gather.cpp
+  slicing/gather_source.cpp
+  slicing/slices.cpp
   source/cursor.cpp
   source/extent.cpp
+  source/file_source.cpp
   source/memory_source.cpp
+  transfer/compare.cpp
   transfer/convert.cpp
   transfer/crew.cpp
   transfer/drain.cpp
@@ -55,14 +61,23 @@ include(devices/vulkan/sources.cmake)
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_sources(tensorlift PRIVATE
+    base/path_linux.cpp
     base/system_linux.cpp
     sink/output_file_linux.cpp
     source/file_source_linux.cpp
     source/mapping_linux.cpp
     source/page_cache_linux.cpp
   )
+elseif(WIN32)
+  target_sources(tensorlift PRIVATE
+    base/path_windows.cpp
+    base/system_windows.cpp
+    sink/output_file_windows.cpp
+    source/file_source_windows.cpp
+    source/file_windows.cpp
+  )
 else()
-  message(FATAL_ERROR "tensorlift builds on Linux only")
+  message(FATAL_ERROR "tensorlift builds on Linux and Windows only")
 endif()
 
 # Header-only fmt costs seconds in every translation unit, so each folder is compiled as one.
@@ -77,4 +92,9 @@ target_compile_features(tensorlift PUBLIC cxx_std_20)
 target_compile_definitions(tensorlift PRIVATE TENSORLIFT_VERSION="${PROJECT_VERSION}")
 target_include_directories(tensorlift PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tensorlift PRIVATE $<BUILD_INTERFACE:tensorlift_internal>
-                      Libdeflate::Libdeflate ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+                      ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+if(TENSORLIFT_CRC STREQUAL "libdeflate")
+  target_link_libraries(tensorlift PRIVATE Libdeflate::Libdeflate)
+endif()
+
+add_subdirectory(c_api)

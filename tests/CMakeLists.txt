@@ -1,22 +1,26 @@
-find_package(GTest REQUIRED)
 find_package(ZLIB REQUIRED)
-include(GoogleTest)
 
 # Most of the compile time would go to parsing GoogleTest again and again, and to optimising it.
 set(CMAKE_UNITY_BUILD ON)
-add_compile_options(-O0 -g1)
+if(NOT MSVC)
+  add_compile_options(-O0 $<$<NOT:$<BOOL:${MINGW}>>:-g1>)
+endif()
 
-# The library opens libcuda.so.1 by name, and so gets this one in any program that has it loaded.
+if(TENSORLIFT_GTEST_SOURCE)
+  set(BUILD_GMOCK OFF CACHE BOOL "")
+  set(INSTALL_GTEST OFF CACHE BOOL "")
+  add_subdirectory(${TENSORLIFT_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+# The library opens the driver by name, and so gets this one in any program that has it loaded.
 add_library(tensorlift_substitute SHARED driver/api.cpp driver/machine.cpp)
 target_include_directories(tensorlift_substitute PUBLIC .)
 target_link_libraries(tensorlift_substitute PRIVATE tensorlift_internal)
 # As with the real driver, the library's declarations match these in their ABI, not in their names.
 target_compile_options(tensorlift_substitute PRIVATE
   $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
-set_target_properties(tensorlift_substitute PROPERTIES
-  OUTPUT_NAME cuda
-  SOVERSION 1
-  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/substitute)
 
 add_library(tensorlift_fixtures STATIC
   support/fixtures.cpp support/pickle_writer.cpp support/zip_writer.cpp)
@@ -47,24 +51,18 @@ add_executable(tensorlift_tests
   placement_test.cpp
   save_test.cpp
   substitute_test.cpp
-  support/pread_hook.cpp
   transfer_test.cpp)
-set_target_properties(tensorlift_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 9)
 target_link_libraries(tensorlift_tests PRIVATE tensorlift_conformance tensorlift_substitute)
-target_link_options(tensorlift_tests PRIVATE LINKER:--wrap=pread)
 target_compile_definitions(tensorlift_tests PRIVATE
   TENSORLIFT_CLI="$<TARGET_FILE:tensorlift_cli>"
   TENSORLIFT_DRIVER_FOLDER="$<TARGET_FILE_DIR:tensorlift_substitute>")
 add_dependencies(tensorlift_tests tensorlift_cli)
 
-# The conformance suite again, on the machine's own driver. It skips where there is no GPU.
-add_executable(tensorlift_gpu_tests builtin_conformance_test.cpp)
-target_link_libraries(tensorlift_gpu_tests PRIVATE tensorlift_conformance GTest::gtest_main)
-
-# The time limit turns a hang into a failure.
-gtest_discover_tests(tensorlift_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
-gtest_discover_tests(tensorlift_gpu_tests DISCOVERY_MODE PRE_TEST
-  TEST_FILTER Cuda/* TEST_PREFIX gpu. PROPERTIES TIMEOUT 300)
+if(WIN32)
+  include(windows.cmake)
+else()
+  include(linux.cmake)
+endif()
 
 add_subdirectory(c_api)
 add_subdirectory(d3d12)

@@ -1,12 +1,10 @@
 // The command-line tool, run against the substitute driver.
-#include <sys/wait.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <iterator>
 
 #include "support/checks.h"
+#include "support/process.h"
 
 namespace tensorlift::test {
 namespace {
@@ -19,15 +17,8 @@ struct Outcome {
 
 class Cli : public testing::Test {
  protected:
-  // `variables` are assignments in the shell's syntax.
-  Outcome run(const std::string& arguments, const std::string& variables = "") const {
-    const std::string command = "cd '" + folder.path().string() + "' && " + variables +
-                                " LD_LIBRARY_PATH='" TENSORLIFT_DRIVER_FOLDER
-                                "':$LD_LIBRARY_PATH '" TENSORLIFT_CLI "' " +
-                                arguments + " >out 2>errors";
-    // NOLINTNEXTLINE(concurrency-mt-unsafe,bugprone-command-processor): one thread, our own text.
-    const int status = std::system(command.c_str());
-    return {WEXITSTATUS(status), read("out"), read("errors")};
+  Outcome run(const std::string& arguments, const std::string& variable = "") const {
+    return {run_cli(folder.path(), arguments, variable), read("out"), read("errors")};
   }
 
   std::string read(const char* name) const {
@@ -70,6 +61,17 @@ TEST_F(Cli, LoadsOntoAGpu) {
 TEST_F(Cli, MapsAndSelects) {
   EXPECT_TRUE(mentions(json_of("load model.pt --map cuda:7=cuda:1 --key small --no-verify"),
                        {R"("devices":["cuda:1"])", R"("bytes":40,)", R"("verified_bytes":0,)"}));
+}
+
+TEST_F(Cli, TakesAndPrintsNamesBeyondAscii) {
+  const std::string name = "\u6a21\u578b\U0001f680.safetensors";
+  EXPECT_TRUE(mentions(run("convert model.pt " + name).out, {name}));
+  EXPECT_TRUE(mentions(json_of("inspect " + name), {R"(\u6a21\u578b\ud83d\ude80.safetensors)"}));
+  expect_failure(run("verify no" + name), {"no" + name});
+}
+
+TEST_F(Cli, TakesALeadingSlashAsAPath) {
+  expect_failure(run("verify /absent/model.pt"), {"/absent/model.pt", "cannot open"});
 }
 
 TEST_F(Cli, RefusesAnAbsentGpu) {

@@ -141,8 +141,9 @@ TEST_F(Sharded, AnErrorNamesTheShard) {
 }
 
 TEST_F(Sharded, CannotNameAPathOutsideItsFolder) {
-  const std::string roundabout = ".." / folder.path().filename() / "two";
-  EXPECT_ERROR(Checkpoint::open(write_index(two)), refused, "outside");
+  const std::string roundabout = "../" + folder.path().filename().string() + "/two";
+  EXPECT_ERROR(Checkpoint::open(write_index((folder.path() / "two").generic_string())), refused,
+               "outside");
   EXPECT_ERROR(Checkpoint::open(write_index(roundabout)), refused, "outside");
 }
 

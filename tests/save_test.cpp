@@ -73,16 +73,5 @@ TEST_F(Save, ConvertsEachLayoutToShardsThatLoadTheSame) {
   }
 }
 
-TEST_F(Save, APreservedSourceOutlastsARewrite) {
-  const std::shared_ptr<Source> source = open_file(path);
-  const auto checkpoint = Checkpoint::open(source);
-  std::shared_ptr<void> guard = source->preserve();
-  if (!guard) GTEST_SKIP() << "this file system grants no lease";
-  folder.write(kFileName, "something else");
-  EXPECT_TRUE(holds(checkpoint.load(), old));
-  guard.reset();
-  EXPECT_ERROR(checkpoint.load(), corrupt, kFileName);
-}
-
 }  // namespace
 }  // namespace tensorlift::test

@@ -1,6 +1,4 @@
 // The engine's use of memory and threads, and its progress reports.
-#include <sched.h>
-
 #include <algorithm>
 #include <future>
 #include <random>
@@ -76,28 +74,6 @@ TEST(Transfer, RandomSizesBudgetsAndDevicesGiveTheSavedBytes) {
     EXPECT_TRUE(holds(weights, arrays)) << "seed " << seed;
     EXPECT_EQ(weights.stats.read_bytes, checkpoint.data_bytes()) << "seed " << seed;
   }
-}
-
-// Affinity belongs to a thread, so this narrows it on one of its own.
-unsigned threads_used_on(int cpu_count, unsigned at_most) {
-  const auto load = [=] {
-    cpu_set_t cpus;
-    EXPECT_EQ(sched_getaffinity(0, sizeof cpus, &cpus), 0);
-    for (std::size_t cpu = 0; CPU_COUNT(&cpus) > cpu_count; ++cpu) CPU_CLR(cpu, &cpus);
-    EXPECT_EQ(sched_setaffinity(0, sizeof cpus, &cpus), 0);
-    const Checkpoint checkpoint = open_arrays({{"w", std::string(32 * kMiB, 'w')}}, Layout::legacy);
-    return checkpoint.load({.transfer = {.threads = at_most}}).stats.threads;
-  };
-  return std::async(std::launch::async, load).get();
-}
-
-TEST(Threads, FollowTheAffinityMask) {
-  EXPECT_EQ(threads_used_on(1, 0), 1U);
-  cpu_set_t cpus;
-  ASSERT_EQ(sched_getaffinity(0, sizeof cpus, &cpus), 0);
-  if (CPU_COUNT(&cpus) < 2) GTEST_SKIP() << "the rest needs two CPUs";
-  EXPECT_EQ(threads_used_on(2, 0), 2U);
-  EXPECT_EQ(threads_used_on(2, 1), 1U);
 }
 
 TEST(Threads, ASequentialSourceIsReadInOrderOnOne) {

@@ -7,6 +7,7 @@
 
 #include "api/load.h"
 #include "base/dtype_traits.h"
+#include "base/path.h"
 #include "devices/backends.h"
 #include "formats/arrays.h"
 #include "formats/json.h"
@@ -145,7 +146,7 @@ void write_shard(const Manifest& manifest, Shard shard, const OutputFile& file,
 std::string index_text(std::span<const Shard> shards, const Converted& converted) {
   std::vector<std::string> lines;
   for (std::size_t i = 0; i < shards.size(); ++i) {
-    const std::string file = json_string(converted.files[i].filename().string());
+    const std::string file = json_string(path_text(converted.files[i].filename()));
     for (const Output& output : shards[i]) {
       lines.push_back(fmt::format("\n    {}: {}", json_string(output.array.name), file));
     }
@@ -169,15 +170,15 @@ Converted convert_to_safetensors(const Manifest& manifest, const fs::path& path,
   for (const Shard& shard : shards) {
     fs::path& shard_path = converted.files.emplace_back(path);
     if (shards.size() > 1) {
-      shard_path.replace_filename(fmt::format("{}-{:05}-of-{:05}{}", path.stem().string(),
-                                              files.size() + 1, shards.size(),
-                                              path.extension().string()));
+      shard_path.replace_filename(path.stem());
+      shard_path += fmt::format("-{:05}-of-{:05}", files.size() + 1, shards.size());
+      shard_path += path.extension();
     }
     files.push_back(replace_file(shard_path));
     write_shard(manifest, shard, *files.back(), shard_path, options);
   }
   if (shards.size() > 1) {
-    files.push_back(replace_file(converted.files.emplace_back(path.string() + ".index.json")));
+    files.push_back(replace_file(converted.files.emplace_back(path) += ".index.json"));
     files.back()->write_at(0, bytes_of(index_text(shards, converted)));
   }
   for (const auto& file : files) file->commit();  // Only now that all are whole; the index last.

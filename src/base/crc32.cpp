@@ -1,20 +1,20 @@
 #include "base/crc32.h"
 
-#include <libdeflate.h>
 #include <zlib.h>
 
 #include "base/fail.h"
 
 namespace tensorlift {
 
-std::uint32_t crc32_update(std::uint32_t crc, std::span<const std::byte> bytes) {
-  // libdeflate takes a null pointer as a request for the initial value.
-  return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());
-}
-
 std::uint32_t crc32_join(std::uint32_t first, std::uint32_t second, std::size_t second_bytes) {
+  // zlib's lengths have 32 bits on Windows. Joining a zero only shifts, so it can go in steps.
+  constexpr z_off_t kStepBytes = z_off_t{1} << 30;
+  uLong shifted = first;
+  for (; second_bytes > kStepBytes; second_bytes -= kStepBytes) {
+    shifted = crc32_combine(shifted, 0, kStepBytes);
+  }
   return static_cast<std::uint32_t>(
-      crc32_combine(first, second, static_cast<z_off_t>(second_bytes)));
+      crc32_combine(shifted, second, static_cast<z_off_t>(second_bytes)));
 }
 
 void check_crc32(std::uint32_t expected, std::uint32_t found) {

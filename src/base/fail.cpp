@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <system_error>
 
 namespace tensorlift {
@@ -19,7 +20,7 @@ Error Error::about(std::string_view subject) const {
 }
 
 Error Error::in_file(std::string_view file) const {
-  Error named = about(printable(file));
+  Error named = about(printable_path(file));
   named.names_file_ = true;
   return named;
 }
@@ -32,6 +33,16 @@ void fail_system(int code, std::string_view action) {
 std::string printable(std::string_view text) {
   const std::string quoted = fmt::format("{:?}", text);
   return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string printable_path(std::string_view path) {
+  constexpr auto kSeparator = static_cast<char>(std::filesystem::path::preferred_separator);
+  std::string shown;
+  for (std::size_t end = 0; (end = path.find(kSeparator)) != std::string_view::npos;) {
+    shown += printable(path.substr(0, end)) + kSeparator;
+    path.remove_prefix(end + 1);
+  }
+  return shown + printable(path);
 }
 
 std::string quote(std::string_view text) {

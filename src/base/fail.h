@@ -29,7 +29,10 @@ template <class... Args>
 // `text` with control characters and invalid UTF-8 escaped.
 std::string printable(std::string_view text);
 
-// The same in double quotes, cut short if it is long.
+// The same for a path: Windows' backslashes are not doubled.
+std::string printable_path(std::string_view path);
+
+// `printable` in double quotes, cut short if it is long.
 std::string quote(std::string_view text);
 
 // The first few of `texts`, quoted and joined by commas.

@@ -8,6 +8,9 @@
 
 namespace tensorlift::cuda {
 
+// On Windows the driver's functions are __stdcall, which differs from the default in 32 bits only.
+static_assert(sizeof(void*) == 8, "only 64-bit hosts are supported");
+
 using Result = int;
 using Ordinal = int;
 using Address = std::uint64_t;

@@ -27,6 +27,7 @@ class OutputFile {
   virtual std::shared_ptr<Source> read_back() const = 0;
 
   // Makes a replacement durable, then gives it its name in one step. Does nothing to other files.
+  // No other call may follow.
   virtual void commit() = 0;
 };
 
@@ -34,7 +35,7 @@ class OutputFile {
 // `path` is untouched, and the new file vanishes if it is destroyed.
 std::unique_ptr<OutputFile> replace_file(const std::filesystem::path& path);
 
-// Writes to an open regular file. The descriptor is duplicated.
+// Writes to an open regular file. The descriptor is taken as `open_descriptor` takes it.
 std::unique_ptr<OutputFile> write_descriptor(int descriptor, std::string name);
 
 }  // namespace tensorlift

@@ -2,11 +2,11 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <random>
 
 #include "base/fail.h"
 #include "sink/output_file.h"
 #include "source/descriptor_linux.h"
+#include "source/file_source.h"
 
 namespace tensorlift {
 namespace {
@@ -59,8 +59,7 @@ class Replacement final : public DescriptorFile {
     check(!exists || eaccess(target_.c_str(), W_OK) == 0, "cannot replace the file");
 
     const fs::path folder = target_.parent_path();
-    std::random_device random;
-    temporary_ = folder / fmt::format(".tensorlift-{:08x}{:08x}.tmp", random(), random());
+    temporary_ = folder / temporary_name();
     // A nameless file leaves nothing behind if the process is killed. NFS, for one, has none.
     file = Descriptor(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kNewFileMode));
     if (!file.valid()) {

@@ -1,28 +1,21 @@
 #include <sys/stat.h>
 
-#include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <mutex>
-#include <optional>
-#include <vector>
 
 #include "base/fail.h"
 #include "source/descriptor_linux.h"
+#include "source/file_source.h"
 #include "source/mapping_linux.h"
 #include "source/page_cache_linux.h"
-#include "tensorlift/source.h"
 
 namespace tensorlift {
 namespace {
 
 using Status = struct stat;
 
-// Below this, a direct read gains less than the probe and the kernel's read-ahead give.
-constexpr std::uint64_t kMinDirectBytes = std::uint64_t{64} << 10;
-
-ssize_t read_some(const Descriptor& file, std::uint64_t offset, std::span<std::byte> out) {
+ssize_t read_once(const Descriptor& file, std::uint64_t offset, std::span<std::byte> out) {
   return retry_interrupted(
       [&] { return pread(file.number(), out.data(), out.size(), static_cast<off_t>(offset)); });
 }
@@ -33,71 +26,17 @@ Status status_of(const Descriptor& file) {
   return status;
 }
 
-class FileSource final : public Source {
+FileStamp stamp_of(const Descriptor& file) {
+  const Status status = status_of(file);
+  return {static_cast<std::uint64_t>(status.st_size),
+          (static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000) +
+              static_cast<std::uint64_t>(status.st_mtim.tv_nsec)};
+}
+
+class LinuxFile final : public FileSource {
  public:
-  FileSource(Descriptor file, std::uint64_t start, std::string name)
-      : Source(std::move(name)),
-        file_(std::move(file)),
-        opened_(status_of(file_)),
-        start_(std::min(start, file_bytes())),
-        direct_refused_(start_ % kDirectAlignment != 0) {}
-
-  std::uint64_t size() const override { return file_bytes() - start_; }
-
-  void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
-    ssize_t count = 1;
-    std::size_t done = 0;
-    while (done < out.size() &&
-           (count = read_some(file_, start_ + offset + done, out.subspan(done))) > 0) {
-      done += static_cast<std::size_t>(count);
-    }
-    const int code = errno;
-    // Asked afterwards: a writer may have got in during the read.
-    if (const auto copy = preserved_copy()) {
-      std::copy_n(copy->data + start_ + offset, out.size(), out.begin());
-    } else if (count < 0) {
-      fail_system(code, fmt::format("cannot read byte {}", offset + done));
-    } else if (count == 0) {
-      corrupt("the file was truncated while open: byte {} is gone", offset + done);
-    }
-  }
-
-  bool is_cold(std::uint64_t offset, std::uint64_t size_bytes) const override {
-    if (size_bytes < kMinDirectBytes || direct_refused_) return false;
-    std::call_once(probe_made_, [this] {
-      probe_ = std::make_unique<PageCacheProbe>(file_.number(), file_bytes());
-    });
-    return probe_->is_cold(start_ + offset, size_bytes);
-  }
-
-  bool read_direct(std::uint64_t offset, std::span<std::byte> out) const override {
-    std::call_once(direct_opened_, [this] { direct_ = file_.reopen(O_RDONLY | O_DIRECT); });
-    const std::uint64_t wanted = std::min<std::uint64_t>(out.size(), size() - offset);
-    for (std::size_t done = 0; done < wanted;) {
-      // File systems refuse at open or at read, with several codes, and a short read may leave the
-      // rest misaligned. The buffered read that follows reports any real fault.
-      const ssize_t count = read_some(direct_, start_ + offset + done, out.subspan(done));
-      if (count <= 0) {
-        direct_refused_ = true;
-        return false;
-      }
-      done += static_cast<std::size_t>(count);
-    }
-    return !preserved_copy();
-  }
-
-  void check_unchanged() const override {
-    if (has_changed() && !preserved_copy()) {
-      corrupt("the file changed while open; wait for its writer to finish, then open it again");
-    }
-  }
-
-  std::shared_ptr<std::byte> map() const override {
-    const std::shared_ptr<Mapping> whole = map_private(file_, file_bytes());
-    check_unchanged();
-    if (!whole || preserved_copy()) return nullptr;
-    return {whole, whole->data + start_};
-  }
+  LinuxFile(Descriptor file, std::uint64_t start, std::string name)
+      : FileSource(stamp_of(file), start, std::move(name)), file_(std::move(file)) {}
 
   std::shared_ptr<void> preserve() const override {
     const std::lock_guard lock(preserved_mutex_);
@@ -112,25 +51,42 @@ class FileSource final : public Source {
   }
 
  private:
-  bool has_changed() const {
-    const Status now = status_of(file_);
-    return now.st_size != opened_.st_size || now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
-           now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec;
+  FileStamp stamp() const override { return stamp_of(file_); }
+
+  std::size_t read_some(std::uint64_t file_offset, std::span<std::byte> out) const override {
+    const ssize_t count = read_once(file_, file_offset, out);
+    const int code = errno;
+    if (count < 0) fail_system(code, fmt::format("cannot read byte {}", file_offset));
+    return static_cast<std::size_t>(count);
   }
 
-  // The bytes as they were before a writer got in, if one has.
-  std::shared_ptr<Mapping> preserved_copy() const {
+  std::size_t read_some_direct(std::uint64_t file_offset, std::span<std::byte> out) const override {
+    std::call_once(direct_opened_, [this] { direct_ = file_.reopen(O_RDONLY | O_DIRECT); });
+    const ssize_t count = read_once(direct_, file_offset, out);
+    return count < 0 ? 0 : static_cast<std::size_t>(count);
+  }
+
+  bool prefers_direct(std::uint64_t file_offset, std::uint64_t size_bytes) const override {
+    std::call_once(probe_made_, [this] {
+      probe_ = std::make_unique<PageCacheProbe>(file_.number(), file_bytes());
+    });
+    return probe_->is_cold(file_offset, size_bytes);
+  }
+
+  std::shared_ptr<std::byte> map_whole() const override {
+    const std::shared_ptr<Mapping> mapping = map_private(file_, file_bytes());
+    if (!mapping) return nullptr;
+    return {mapping, mapping->data};
+  }
+
+  std::shared_ptr<const std::byte> preserved_copy() const override {
     const std::lock_guard lock(preserved_mutex_);
-    std::shared_ptr<Mapping> mapping = preserved_.lock();
-    return mapping && mapping->has_left_file ? mapping : nullptr;
+    const std::shared_ptr<Mapping> mapping = preserved_.lock();
+    if (!mapping || !mapping->has_left_file) return nullptr;
+    return {mapping, mapping->data};
   }
-
-  std::uint64_t file_bytes() const { return static_cast<std::uint64_t>(opened_.st_size); }
 
   Descriptor file_;
-  Status opened_;
-  std::uint64_t start_;
-  mutable std::atomic<bool> direct_refused_;
   mutable std::once_flag probe_made_;
   mutable std::unique_ptr<PageCacheProbe> probe_;
   mutable std::once_flag direct_opened_;
@@ -149,15 +105,17 @@ Descriptor spool(const Descriptor& pipe) {
   if (!file.valid()) fail_system(errno, action);
   unlink(path.c_str());
 
-  std::vector<std::byte> buffer(std::size_t{64} << 10);
-  for (std::uint64_t offset = 0;;) {
-    const ssize_t count =
-        retry_interrupted([&] { return read(pipe.number(), buffer.data(), buffer.size()); });
-    if (count < 0) fail_system(errno, "cannot read the pipe");
-    if (count == 0) return file;
-    write_all(file, offset, std::span(buffer).first(static_cast<std::size_t>(count)), action);
-    offset += static_cast<std::uint64_t>(count);
-  }
+  copy_stream(
+      [&](std::span<std::byte> out) {
+        const ssize_t count =
+            retry_interrupted([&] { return read(pipe.number(), out.data(), out.size()); });
+        if (count < 0) fail_system(errno, "cannot read the pipe");
+        return static_cast<std::size_t>(count);
+      },
+      [&](std::uint64_t offset, std::span<const std::byte> bytes) {
+        write_all(file, offset, bytes, action);
+      });
+  return file;
 }
 
 std::shared_ptr<Source> adopt(Descriptor file, std::uint64_t start, std::string name) {
@@ -169,7 +127,7 @@ std::shared_ptr<Source> adopt(Descriptor file, std::uint64_t start, std::string 
   } else if (!S_ISREG(mode)) {
     fail(ErrorKind::unsupported, "this is a device node, not a file or a pipe");
   }
-  return std::make_shared<FileSource>(std::move(file), start, std::move(name));
+  return std::make_shared<LinuxFile>(std::move(file), start, std::move(name));
 }
 
 }  // namespace

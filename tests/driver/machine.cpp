@@ -9,7 +9,8 @@ namespace {
 constexpr std::size_t kPageBytes = 4096;
 
 void read_variable(const char* name, std::uint64_t& value) {
-  if (const char* text = secure_getenv(name)) value = std::stoull(text);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): read once, and no test changes these.
+  if (const char* text = std::getenv(name)) value = std::stoull(text);
 }
 
 }  // namespace

@@ -3,10 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
+#include "source/file_source.h"
 #include "tensorlift/error.h"
 
 namespace tensorlift::test {
@@ -52,10 +52,8 @@ Checkpoint open_arrays(const Arrays& arrays, Layout layout) {
   return open_bytes(write_checkpoint(arrays, layout));
 }
 
-TempFolder::TempFolder() {
-  std::string pattern = testing::TempDir() + "tensorlift-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) throw std::system_error(errno, std::generic_category());
-  path_ = pattern;
+TempFolder::TempFolder() : path_(testing::TempDir() + temporary_name()) {
+  std::filesystem::create_directory(path_);
 }
 
 TempFolder::~TempFolder() {
@@ -70,7 +68,7 @@ std::string TempFolder::write_sparse(const std::string& name, const SparseBytes&
   std::ofstream file(path_ / name, std::ios::binary);
   for (const auto& [offset, run] : runs) file.seekp(static_cast<std::streamoff>(offset)) << run;
   EXPECT_TRUE(file.flush()) << "cannot write " << path_ / name;
-  return path_ / name;
+  return (path_ / name).string();
 }
 
 }  // namespace tensorlift::test

@@ -26,15 +26,18 @@ uLong crc_of(const std::string& data, uLong before = 0) {
 uLong crc_of_zeros(std::uint64_t count) {
   if (count == 0) return 0;
   const uLong half = crc_of_zeros(count / 2);
-  const uLong even = crc32_combine(half, half, static_cast<z_off_t>(count / 2));
+  // In two steps, since a length has only 32 bits on Windows.
+  const uLong shifted = crc32_combine(half, 0, static_cast<z_off_t>(count / 4));
+  const uLong even = crc32_combine(shifted, half, static_cast<z_off_t>((count / 2) - (count / 4)));
   return crc_of(std::string(count % 2, '\0'), even);
 }
 
 std::string raw_deflate(const std::string& data) {
-  uLongf size = compressBound(data.size());
+  uLongf size = compressBound(static_cast<uLong>(data.size()));
   std::string packed(size, '\0');
   compress2(reinterpret_cast<Bytef*>(packed.data()), &size,
-            reinterpret_cast<const Bytef*>(data.data()), data.size(), Z_BEST_SPEED);
+            reinterpret_cast<const Bytef*>(data.data()), static_cast<uLong>(data.size()),
+            Z_BEST_SPEED);
   return packed.substr(2, size - 6);  // Without zlib's header and checksum.
 }
 

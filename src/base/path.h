@@ -1,0 +1,26 @@
+// Paths as text, and what they lead to. One source file serves each system. std::filesystem's own
+// conversions and queries will not do: on Windows they use the ANSI code page, and stop at 260
+// characters.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tensorlift {
+
+// UTF-8 on Windows; elsewhere the path's own bytes.
+std::string path_text(const std::filesystem::path& path);
+std::filesystem::path path_from_text(std::string_view text);
+
+enum class PathKind : std::uint8_t { file, folder, other };
+
+// `other` also where the path is absent or cannot be examined.
+PathKind kind_of(const std::filesystem::path& path);
+
+// The names in `folder`, as text, in no order.
+std::vector<std::string> list_folder(const std::filesystem::path& folder);
+
+}  // namespace tensorlift

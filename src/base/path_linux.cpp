@@ -1,0 +1,34 @@
+#include "base/fail.h"
+#include "base/path.h"
+
+namespace tensorlift {
+
+namespace fs = std::filesystem;
+
+std::string path_text(const fs::path& path) {
+  return path.native();
+}
+
+fs::path path_from_text(std::string_view text) {
+  return text;
+}
+
+PathKind kind_of(const fs::path& path) {
+  std::error_code unreadable;
+  const fs::file_status status = fs::status(path, unreadable);
+  if (fs::is_directory(status)) return PathKind::folder;
+  return fs::is_regular_file(status) ? PathKind::file : PathKind::other;
+}
+
+std::vector<std::string> list_folder(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code failure;
+  for (fs::directory_iterator entry(folder, failure); !failure && entry != fs::directory_iterator();
+       entry.increment(failure)) {
+    names.push_back(entry->path().filename());
+  }
+  if (failure) fail_system(failure.value(), "cannot list the folder");
+  return names;
+}
+
+}  // namespace tensorlift

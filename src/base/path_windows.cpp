@@ -1,0 +1,100 @@
+#include <memory>
+
+#include "base/path.h"
+#include "base/system_windows.h"
+#include "base/text.h"
+
+namespace tensorlift {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::wstring_view kExtendedPrefix = LR"(\\?\)";
+constexpr std::wstring_view kDevicePrefix = LR"(\\.\)";
+
+// \\.\pipe\NAME, or \\?\UNC\HOST\pipe\NAME.
+bool names_a_pipe(std::wstring_view extended) {
+  const std::string lower = lowercase(to_utf8(extended.substr(kExtendedPrefix.size())));
+  std::string_view rest = lower;
+  std::string_view volume = take_until(rest, '\\');
+  if (volume == "unc") {
+    take_until(rest, '\\');
+    volume = take_until(rest, '\\');
+  }
+  return volume == "pipe";
+}
+
+}  // namespace
+
+std::string to_utf8(std::wstring_view text) {
+  std::string narrow(text.size() * 3, '\0');
+  const int size =
+      WideCharToMultiByte(CP_UTF8, 0, text.data(), static_cast<int>(text.size()), narrow.data(),
+                          static_cast<int>(narrow.size()), nullptr, nullptr);
+  narrow.resize(static_cast<std::size_t>(size));
+  return narrow;
+}
+
+std::wstring to_wide(std::string_view text) {
+  std::wstring wide(text.size(), L'\0');
+  const int size = MultiByteToWideChar(CP_UTF8, 0, text.data(), static_cast<int>(text.size()),
+                                       wide.data(), static_cast<int>(wide.size()));
+  wide.resize(static_cast<std::size_t>(size));
+  return wide;
+}
+
+std::wstring extended_path(const fs::path& path) {
+  if (path.native().starts_with(kExtendedPrefix)) return path.native();
+  // The prefix turns off the handling of slashes and dots, so that comes first.
+  std::wstring full = wide_result(
+      [&](wchar_t* out, DWORD size) { return GetFullPathNameW(path.c_str(), size, out, nullptr); });
+  if (full.empty() || full.starts_with(kExtendedPrefix) || full.starts_with(kDevicePrefix)) {
+    return full;
+  }
+  if (full.starts_with(LR"(\\)")) full.replace(0, 1, L"UNC");
+  return full.insert(0, kExtendedPrefix);
+}
+
+std::string path_text(const fs::path& path) {
+  return to_utf8(path.native());
+}
+
+fs::path path_from_text(std::string_view text) {
+  return to_wide(text);
+}
+
+PathKind kind_of(const fs::path& path) {
+  const std::wstring name = extended_path(path);
+  // Asking about a pipe would connect to it, and use up its writer.
+  if (name.empty() || names_a_pipe(name)) return PathKind::other;
+  // Opened, since the attributes of a name are those of a link, not of what it leads to.
+  const Handle file(CreateFileW(name.c_str(), FILE_READ_ATTRIBUTES, kShareAll, nullptr,
+                                OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, nullptr));
+  BY_HANDLE_FILE_INFORMATION status{};
+  if (!file.valid() || GetFileType(file.get()) != FILE_TYPE_DISK ||
+      GetFileInformationByHandle(file.get(), &status) == 0) {
+    return PathKind::other;
+  }
+  return (status.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0 ? PathKind::folder
+                                                                   : PathKind::file;
+}
+
+std::vector<std::string> list_folder(const fs::path& folder) {
+  std::wstring pattern = extended_path(folder);
+  pattern += pattern.ends_with(L'\\') ? L"*" : L"\\*";
+  std::vector<std::string> names;
+  WIN32_FIND_DATAW entry{};
+  HANDLE search = FindFirstFileW(pattern.c_str(), &entry);
+  // The root of an empty drive lacks even "." and "..".
+  if (search == INVALID_HANDLE_VALUE && GetLastError() == ERROR_FILE_NOT_FOUND) return names;
+  check_windows(search != INVALID_HANDLE_VALUE, "cannot list the folder");
+  const std::unique_ptr<void, decltype(&FindClose)> closer(search, &FindClose);
+  do {
+    const std::wstring_view name = entry.cFileName;
+    if (name != L"." && name != L"..") names.push_back(to_utf8(name));
+  } while (FindNextFileW(search, &entry) != 0);
+  check_windows(GetLastError() == ERROR_NO_MORE_FILES, "cannot list the folder");
+  return names;
+}
+
+}  // namespace tensorlift

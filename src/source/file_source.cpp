@@ -1,0 +1,97 @@
+#include "source/file_source.h"
+
+#include <algorithm>
+#include <random>
+#include <vector>
+
+#include "base/fail.h"
+
+namespace tensorlift {
+namespace {
+
+// Below this, a direct read gains less than the system's read-ahead gives.
+constexpr std::uint64_t kMinDirectBytes = std::uint64_t{64} << 10;
+
+bool is_aligned(std::uint64_t offset, std::span<std::byte> out) {
+  const auto address = reinterpret_cast<std::uintptr_t>(out.data());
+  return (offset | out.size() | address) % kDirectAlignment == 0;
+}
+
+}  // namespace
+
+FileSource::FileSource(FileStamp opened, std::uint64_t start, std::string name)
+    : Source(std::move(name)),
+      opened_(opened),
+      start_(std::min(start, opened.size_bytes)),
+      direct_refused_(start_ % kDirectAlignment != 0) {}
+
+void FileSource::read_at(std::uint64_t offset, std::span<std::byte> out) const {
+  try {
+    for (std::size_t done = 0; done < out.size();) {
+      const std::size_t count = read_some(start_ + offset + done, out.subspan(done));
+      if (count == 0) corrupt("the file was truncated while open: byte {} is gone", offset + done);
+      done += count;
+    }
+  } catch (const Error&) {
+    const auto copy = preserved_copy();
+    if (!copy) throw;
+    std::copy_n(copy.get() + start_ + offset, out.size(), out.begin());
+    return;
+  }
+  // Asked afterwards: a writer may have got in during the read.
+  if (const auto copy = preserved_copy()) {
+    std::copy_n(copy.get() + start_ + offset, out.size(), out.begin());
+  }
+}
+
+bool FileSource::is_cold(std::uint64_t offset, std::uint64_t size_bytes) const {
+  return size_bytes >= kMinDirectBytes && !direct_refused_ &&
+         prefers_direct(start_ + offset, size_bytes);
+}
+
+bool FileSource::read_direct(std::uint64_t offset, std::span<std::byte> out) const {
+  const std::uint64_t wanted = std::min<std::uint64_t>(out.size(), size() - offset);
+  for (std::size_t done = 0; done < wanted;) {
+    // File systems refuse at open or at read, with several codes, and a short read may leave the
+    // rest misaligned. The buffered read that follows reports any real fault.
+    const std::uint64_t at = start_ + offset + done;
+    const std::span<std::byte> rest = out.subspan(done);
+    const std::size_t count = is_aligned(at, rest) ? read_some_direct(at, rest) : 0;
+    if (count == 0) {
+      direct_refused_ = true;
+      return false;
+    }
+    done += count;
+  }
+  return !preserved_copy();
+}
+
+void FileSource::check_unchanged() const {
+  if (has_changed() && !preserved_copy()) {
+    corrupt("the file changed while open; wait for its writer to finish, then open it again");
+  }
+}
+
+std::shared_ptr<std::byte> FileSource::map() const {
+  const std::shared_ptr<std::byte> whole = map_whole();
+  check_unchanged();
+  if (!whole || preserved_copy()) return nullptr;
+  return {whole, whole.get() + start_};
+}
+
+std::string temporary_name() {
+  std::random_device random;
+  return fmt::format(".tensorlift-{:08x}{:08x}.tmp", random(), random());
+}
+
+void copy_stream(const std::function<std::size_t(std::span<std::byte>)>& read,
+                 const std::function<void(std::uint64_t, std::span<const std::byte>)>& write) {
+  std::vector<std::byte> buffer(std::size_t{64} << 10);
+  std::uint64_t offset = 0;
+  while (const std::size_t count = read(buffer)) {
+    write(offset, std::span(buffer).first(count));
+    offset += count;
+  }
+}
+
+}  // namespace tensorlift

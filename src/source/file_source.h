@@ -1,0 +1,68 @@
+// What reading a file comes to on every system. Each system derives from it, and defines
+// `open_file` and `open_descriptor`.
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "tensorlift/source.h"
+
+namespace tensorlift {
+
+// Tells one state of a file from the next.
+struct FileStamp {
+  std::uint64_t size_bytes;
+  std::uint64_t written;  // In the system's own units.
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+// The bytes of a regular file from `start` on. The private methods take offsets in the whole file.
+class FileSource : public Source {
+ public:
+  FileSource(FileStamp opened, std::uint64_t start, std::string name);
+
+  std::uint64_t size() const final { return file_bytes() - start_; }
+
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const final;
+  bool is_cold(std::uint64_t offset, std::uint64_t size_bytes) const final;
+  bool read_direct(std::uint64_t offset, std::span<std::byte> out) const final;
+  void check_unchanged() const final;
+  std::shared_ptr<std::byte> map() const final;
+
+ protected:
+  std::uint64_t file_bytes() const { return opened_.size_bytes; }
+
+  bool has_changed() const { return stamp() != opened_; }
+
+ private:
+  virtual FileStamp stamp() const = 0;
+
+  // The count of bytes read, which is zero at the end of the file. Throws `io`.
+  virtual std::size_t read_some(std::uint64_t file_offset, std::span<std::byte> out) const = 0;
+
+  // The same past the cache, but zero for any failure.
+  virtual std::size_t read_some_direct(std::uint64_t file_offset,
+                                       std::span<std::byte> out) const = 0;
+
+  virtual bool prefers_direct(std::uint64_t file_offset, std::uint64_t size_bytes) const = 0;
+
+  // The whole file, copy-on-write, or null.
+  virtual std::shared_ptr<std::byte> map_whole() const = 0;
+
+  // The whole file as it was before a writer got in, if one has.
+  virtual std::shared_ptr<const std::byte> preserved_copy() const { return nullptr; }
+
+  FileStamp opened_;
+  std::uint64_t start_;
+  mutable std::atomic<bool> direct_refused_;
+};
+
+// A file name that is unlikely to be taken.
+std::string temporary_name();
+
+// Copies a stream. `read` returns a count, zero at the end; `write` takes the offset too.
+void copy_stream(const std::function<std::size_t(std::span<std::byte>)>& read,
+                 const std::function<void(std::uint64_t, std::span<const std::byte>)>& write);
+
+}  // namespace tensorlift
