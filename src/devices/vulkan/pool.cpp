@@ -106,10 +106,11 @@ Pool::Block& Pool::block_with_room(std::uint64_t size_bytes) {
   const std::uint64_t grown = std::min(std::max(shared_bytes, 4 * size_bytes), kFullBlockBytes);
   const std::uint64_t wanted =
       std::min(std::max(grown, least_block_bytes_), context_->adapter.largest_bytes);
-  // A device that is nearly full may still have room for less.
+  // A device that is nearly full may still have room for less. Sizes repeat in a model, so a
+  // whole number of this one wastes least.
   for (std::uint64_t block_bytes = wanted; block_bytes > size_bytes; block_bytes /= 2) {
     try {
-      return add_block(round_down(block_bytes, alignment_));
+      return add_block(round_down(block_bytes, size_bytes));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::out_of_memory) throw;
     }
