@@ -1,0 +1,25 @@
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(STATUS "Leaving out the Vulkan tests: they run on Linux, with its validation layers")
+  return()
+endif()
+
+add_subdirectory(${PROJECT_SOURCE_DIR}/examples/vulkan example)
+
+add_executable(tensorlift_vulkan_tests
+  driver.cpp faults_test.cpp hardware_test.cpp load_test.cpp main.cpp sharing_test.cpp)
+target_include_directories(tensorlift_vulkan_tests SYSTEM PRIVATE ${TENSORLIFT_VULKAN_HEADERS})
+target_link_libraries(tensorlift_vulkan_tests PRIVATE tensorlift_conformance)
+add_dependencies(tensorlift_vulkan_tests vulkan_example)
+
+# A few processes rather than one for each case, since the layers are slow to load.
+function(add_vulkan_test name filter)
+  add_test(NAME vulkan.${name} COMMAND tensorlift_vulkan_tests --gtest_filter=${filter})
+  string(JOIN : checks VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
+                       VALIDATION_CHECK_ENABLE_SYNCHRONIZATION_VALIDATION_QUEUE_SUBMIT)
+  set(environment VK_LAYER_ENABLES=${checks} TENSORLIFT_VULKAN_EXAMPLE=$<TARGET_FILE:vulkan_example>)
+  set_tests_properties(vulkan.${name} PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
+endfunction()
+
+add_vulkan_test(conformance */Conformance.*)
+add_vulkan_test(example *Example*)
+add_vulkan_test(others -*/Conformance.*:*Example*)
