@@ -35,7 +35,9 @@ struct OpenOptions {
 struct TransferOptions {
   std::uint64_t host_budget = kDefaultHostBudget;  // For staging and scratch together.
   bool verify = true;                              // Check CRC-32 where the file has it.
-  unsigned threads = 0;  // At most this many readers. Zero: the CPUs this thread may run on.
+  // At most this many readers. Zero: the CPUs that this thread may run on, or more where readers
+  // mostly wait, for a disk or a network.
+  unsigned threads = 0;
   ProgressFn progress{};
 };
 

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace tensorlift {
 
@@ -39,6 +40,9 @@ class Source {
   // more at once than there are CPUs.
   virtual bool is_remote() const { return false; }
 
+  // Announces reads of at most 256 bytes at these ascending offsets, one after the other.
+  virtual void expect_small_reads(const std::vector<std::uint64_t>& /*offsets*/) const {}
+
   // True if `read_direct` would serve this range faster than `read_at`.
   virtual bool is_cold(std::uint64_t /*offset*/, std::uint64_t /*size_bytes*/) const {
     return false;
@@ -57,7 +61,7 @@ class Source {
   virtual std::shared_ptr<std::byte> map() const { return nullptr; }
 
   // While the result lives, reads give today's bytes even if the file is rewritten. Null if this
-  // user could rewrite the source unnoticed.
+  // user could rewrite the source unnoticed. On Windows, writers are refused instead.
   virtual std::shared_ptr<void> preserve() const { return nullptr; }
 
  private:
@@ -68,7 +72,7 @@ class Source {
 std::shared_ptr<Source> open_file(const std::filesystem::path& path);
 
 // The bytes of an open regular file from `start` on. The descriptor is duplicated, and its position
-// is left alone.
+// is left alone. On Windows it is the value of a HANDLE, not a descriptor of the C runtime.
 std::shared_ptr<Source> open_descriptor(int descriptor, std::uint64_t start, std::string name);
 
 // Borrows `bytes`, which must outlive the source and every checkpoint opened from it.

@@ -31,6 +31,7 @@ void bind_arrays(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_moves(nb::module_& module);
+void bind_remote(nb::module_& module);
 void bind_request(nb::module_& module);
 
 // Takes over a new reference from the C API, or throws the error that the call left.

@@ -71,5 +71,6 @@ NB_MODULE(_native, module) {
   bind_devices(module);
   bind_arrays(module);
   bind_moves(module);
+  bind_remote(module);
   bind_request(module);
 }

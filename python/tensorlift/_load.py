@@ -19,7 +19,7 @@ from ._progress import Progress, metering
 from ._rebuild import Rebuilder
 from ._safe import AllowList
 from ._settings import Keys, Settings, make_settings, selected_keys
-from ._sources import FileLike, Opened
+from ._sources import FileLike, Opened, StorageOptions
 from ._targets import Route
 from ._views import Views
 
@@ -39,12 +39,13 @@ def load(
     progress: Progress = None,
     device_map: Mapping[str, DeviceLike] | None = None,
     bookkeeping_on_cpu: bool = False,
+    storage_options: StorageOptions = None,
     **pickle_load_args: Any,
 ) -> Any:
     """Loads a checkpoint as torch.load does, straight onto its devices.
 
     Args:
-        f: A path, a binary file object, a shard index, or a folder that holds one.
+        f: A path or a URL, a binary file object, a shard index, or a folder that holds one.
         map_location: None restores the saved devices. A device replaces them all; a dict maps
             saved devices to new ones; a callable gets `(cpu_storage, tag)`, and returns a
             storage, a device or None.
@@ -59,6 +60,7 @@ def load(
         progress: True for a bar, or a function of `(done_bytes, total_bytes)`.
         device_map: Devices by tensor name or dotted prefix. The rest follow `map_location`.
         bookkeeping_on_cpu: Leaves RNG state and optimizer `step` counters on the CPU.
+        storage_options: For a URL: the arguments of its fsspec file system.
         **pickle_load_args: For the unpickler. Safe mode takes `encoding` and `errors`.
     """
     if device is not None:
@@ -70,7 +72,7 @@ def load(
     settings = dataclasses.replace(settings, mmap=wants_mmap(mmap))
 
     def run() -> Any:
-        opened = Opened(f, settings.verify)
+        opened = Opened(f, settings.verify, storage_options)
         placement = Placement(opened.checkpoint, map_location, device_map, bookkeeping_on_cpu)
         return load_opened(opened, placement, settings, unpickling, keys, progress)
 

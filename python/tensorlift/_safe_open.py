@@ -12,7 +12,7 @@ from ._dlpack_reader import DlpackReader
 from ._errors import ArgumentError, UnsupportedError, releasing_on_error
 from ._progress import Meter
 from ._settings import Settings, make_settings
-from ._sources import FileLike, Opened
+from ._sources import FileLike, Opened, StorageOptions
 
 
 class _Reader(Protocol):
@@ -54,7 +54,7 @@ class safe_open:
         framework: "pt" or "torch"; or, without torch, "np" or "numpy", or "dlpack" for arrays
             that the `from_dlpack` of JAX, CuPy and others takes.
         device: Where tensors go.
-        dtype, host_budget, verify: As for `tensorlift.load`.
+        dtype, host_budget, verify, storage_options: As for `tensorlift.load`.
         filename: safetensors' name for `f`.
         backend: Accepted from callers of safetensors, and has no effect.
     """
@@ -68,12 +68,13 @@ class safe_open:
         dtype: Any = None,
         host_budget: int | str | None = None,
         verify: bool = True,
+        storage_options: StorageOptions = None,
         filename: FileLike | None = None,
         backend: str | None = None,
     ) -> None:
         settings = dataclasses.replace(make_settings(host_budget, verify, dtype), unshared=True)
         source: Any = filename if f is None else f
-        checkpoint = Opened(source, settings.verify).checkpoint
+        checkpoint = Opened(source, settings.verify, storage_options).checkpoint
         settings = self._adjust(checkpoint, settings)
         self._name = checkpoint.name
         self._batch_bytes = settings.host_budget // 4

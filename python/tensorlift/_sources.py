@@ -5,22 +5,31 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO, Any, TypeAlias
 
 from . import _native
+from ._errors import ArgumentError
+from ._platform import system
+from ._remote import is_url, open_url, public_name
 from ._scratch import temporary_file
 
 FileLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
+StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 
 class Opened:
     """A checkpoint, and the way to leave its file object where torch.load would."""
 
-    def __init__(self, f: FileLike, verify: bool) -> None:
+    def __init__(self, f: FileLike, verify: bool, storage_options: StorageOptions = None) -> None:
         self._stream: tuple[Any, int] | None = None
         self.is_file = isinstance(f, str | bytes | os.PathLike) or _is_plain_file(f)
-        if isinstance(f, str | bytes | os.PathLike):
+        if isinstance(f, str) and is_url(f):
+            self.is_file = False
+            self.checkpoint = open_url(f, storage_options, verify)
+        elif storage_options:
+            raise ArgumentError("storage_options is for a URL")
+        elif isinstance(f, str | bytes | os.PathLike):
             self.checkpoint = _open_path(os.fsdecode(f), verify)
         elif isinstance(f, io.TextIOBase):
             raise TypeError('the file is open in text mode; open it with "rb"')
@@ -41,7 +50,7 @@ class Opened:
 
 def _open_path(path: str, verify: bool) -> _native.Checkpoint:
     # The core would copy a pipe too, but Ctrl-C could not stop it there.
-    if stat.S_ISFIFO(os.stat(path).st_mode):
+    if system.is_pipe(path):
         with open(path, "rb") as pipe:
             return _spool(pipe, path, verify)
     return _native.open_path(path, verify)
@@ -51,7 +60,7 @@ def name_of(stream: Any) -> str:
     is_path = isinstance(stream, str | bytes | os.PathLike)
     name = stream if is_path else getattr(stream, "name", None)
     if name and isinstance(name, str | bytes | os.PathLike):
-        return os.fsdecode(name)
+        return public_name(name) if isinstance(name, str) and is_url(name) else os.fsdecode(name)
     return f"<{type(stream).__name__}>"
 
 
@@ -61,6 +70,9 @@ def _position(stream: Any) -> int | None:
         # A gzip wrapper claims that it can, whatever lies under it.
         for layer in (stream, getattr(stream, "fileobj", stream)):
             if hasattr(layer, "seekable") and not layer.seekable():
+                return None
+            # On Windows, so does a pipe.
+            if _is_plain_file(layer) and stat.S_ISFIFO(os.fstat(layer.fileno()).st_mode):
                 return None
         position: int = stream.tell()
         stream.seek(position)
@@ -73,7 +85,7 @@ def _spool(stream: Any, name: str, verify: bool) -> _native.Checkpoint:
     with temporary_file() as copy:
         shutil.copyfileobj(stream, copy)
         copy.flush()
-        return _native.open_descriptor(copy.fileno(), 0, name, verify)
+        return _native.open_descriptor(system.native_descriptor(copy), 0, name, verify)
 
 
 def _is_plain_file(stream: Any) -> bool:
@@ -88,7 +100,7 @@ def _open_seekable(stream: Any, start: int, verify: bool) -> _native.Checkpoint:
         return _native.open_bytes(stream.getvalue(), start, name, verify)
     if _is_plain_file(stream):
         stream.flush()
-        return _native.open_descriptor(stream.fileno(), start, name, verify)
+        return _native.open_descriptor(system.native_descriptor(stream), start, name, verify)
     stream.seek(0, os.SEEK_END)
     size = max(stream.tell() - start, 0)
     return _native.open_reader(_reader(stream, start), size, name, verify)

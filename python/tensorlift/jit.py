@@ -14,7 +14,7 @@ from ._placement import MapLocation, Placement
 from ._progress import Progress, metering
 from ._script_move import move_tensors
 from ._settings import Settings, make_settings
-from ._sources import FileLike, Opened
+from ._sources import FileLike, Opened, StorageOptions
 from ._targets import Route
 
 __all__ = ["load"]
@@ -28,6 +28,7 @@ def load(
     host_budget: int | str | None = None,
     verify: bool = True,
     progress: Progress = None,
+    storage_options: StorageOptions = None,
 ) -> torch.jit.ScriptModule:
     """Loads a ScriptModule as torch.jit.load does. Like it, this runs the archive's code.
 
@@ -38,7 +39,7 @@ def load(
     settings = make_settings(host_budget, verify)
 
     def run() -> torch.jit.ScriptModule:
-        checkpoint = Opened(f, settings.verify).checkpoint
+        checkpoint = Opened(f, settings.verify, storage_options).checkpoint
         check_is_archive(checkpoint)
         placement = Placement(checkpoint, map_location)
         return load_module(checkpoint, placement, settings, progress, _extra_files)

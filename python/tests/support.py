@@ -117,3 +117,8 @@ def run_cli(*arguments, status=0, **options):
 
 def cli_json(*arguments, **options):
     return json.loads(run_cli(*arguments, "--json", **options)[0])
+
+
+def read_bytes():
+    """All that this process has read with system calls."""
+    return int(Path("/proc/self/io").read_text().split()[1])

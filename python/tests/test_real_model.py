@@ -43,6 +43,12 @@ def test_the_published_safetensors(reference):
     assert continuation(model_of(got, reference.config)) == continuation(reference)
 
 
+def test_a_tensor_straight_from_the_hub(reference):
+    with tensorlift.safe_open(f"hf://{MODEL}") as file:
+        got = file.get_tensor("wpe.weight")
+    assert torch.equal(got, reference.transformer.wpe.weight)
+
+
 def test_the_weights_saved_again_by_torch(reference, tmp_path):
     path = tmp_path / "pytorch_model.bin"
     torch.save(reference.state_dict(), path)

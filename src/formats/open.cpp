@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/path.h"
 #include "formats/diagnosis.h"
 #include "formats/readers.h"
 #include "source/cursor.h"
@@ -21,23 +22,26 @@ bool is_index(std::string_view head) {
          head[7] != '\0';
 }
 
-// The one checkpoint in a folder. Where the Hugging Face names offer a choice, it is theirs.
-fs::path choose_in_folder(const fs::path& folder) {
+std::shared_ptr<Manifest> manifest_for(const Source& source) {
+  auto manifest = std::make_shared<Manifest>();
+  manifest->name = source.name();
+  return manifest;
+}
+
+}  // namespace
+
+std::string choose_checkpoint(const std::vector<std::string>& names) {
   std::vector<std::string> indexes;
   std::vector<std::string> files;
-  std::error_code failure;
-  for (fs::directory_iterator entry(folder, failure); !failure && entry != fs::directory_iterator();
-       entry.increment(failure)) {
-    const std::string name = entry->path().filename().string();
+  for (const std::string& name : names) {
     if (name.starts_with('.')) continue;
     if (name.ends_with(".index.json")) indexes.push_back(name);
     if (has_checkpoint_suffix(name)) files.push_back(name);
   }
-  if (failure) fail_system(failure.value(), "cannot list the folder");
   for (const char* name : {"model.safetensors.index.json", "model.safetensors",
                            "pytorch_model.bin.index.json", "pytorch_model.bin"}) {
     if (std::ranges::count(indexes, name) + std::ranges::count(files, name) != 0) {
-      return folder / name;
+      return name;
     }
   }
   std::vector<std::string>& candidates = indexes.empty() ? files : indexes;
@@ -52,16 +56,8 @@ fs::path choose_in_folder(const fs::path& folder) {
   if (indexes.empty() && candidates[0].find("-of-0") != std::string::npos) {
     corrupt("the folder holds the shard {}, but its index is missing", quote(candidates[0]));
   }
-  return folder / candidates[0];
+  return candidates[0];
 }
-
-std::shared_ptr<Manifest> manifest_for(const Source& source) {
-  auto manifest = std::make_shared<Manifest>();
-  manifest->name = source.name();
-  return manifest;
-}
-
-}  // namespace
 
 void read_single(Manifest& manifest, const std::shared_ptr<Source>& source,
                  const OpenOptions& options) {
@@ -88,18 +84,28 @@ std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& sou
   return manifest;
 }
 
-std::shared_ptr<const Manifest> open_manifest(const fs::path& path, const OpenOptions& options) {
-  std::error_code unreadable;  // Opening it gives the better message.
-  const fs::path file = fs::is_directory(path, unreadable)
-                            ? naming_file(path.string(), [&] { return choose_in_folder(path); })
-                            : path;
-  const std::shared_ptr<Source> source = open_file(file);
+std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& source,
+                                              const OpenSibling& open_sibling,
+                                              const OpenOptions& options) {
   return naming_file(source->name(), [&]() -> std::shared_ptr<const Manifest> {
     if (!is_index(read_head(*source))) return open_manifest(source, options);
     auto manifest = manifest_for(*source);
-    read_sharded(*manifest, *source, file.parent_path(), options);
+    read_sharded(*manifest, *source, open_sibling, options);
     return manifest;
   });
+}
+
+std::shared_ptr<const Manifest> open_manifest(const fs::path& path, const OpenOptions& options) {
+  fs::path file = path;
+  if (kind_of(path) == PathKind::folder) {
+    file /= path_from_text(
+        naming_file(path_text(path), [&] { return choose_checkpoint(list_folder(path)); }));
+  }
+  const auto open_sibling = [&](const std::string& name) {
+    const fs::path sibling = file.parent_path() / path_from_text(name).make_preferred();
+    return kind_of(sibling) == PathKind::file ? open_file(sibling) : nullptr;
+  };
+  return open_manifest(open_file(file), open_sibling, options);
 }
 
 }  // namespace tensorlift

@@ -2,10 +2,9 @@
 // `format`, `root`, `pickle` and `end_offset` to describe that source.
 #pragma once
 
-#include <filesystem>
 #include <string_view>
 
-#include "formats/manifest.h"
+#include "formats/open.h"
 
 namespace tensorlift {
 
@@ -24,7 +23,7 @@ bool looks_like_safetensors(std::string_view head);
 void read_safetensors(Manifest& manifest, const Source& source);
 
 bool looks_like_json(std::string_view head);
-void read_sharded(Manifest& manifest, const Source& index, const std::filesystem::path& folder,
+void read_sharded(Manifest& manifest, const Source& index, const OpenSibling& open_sibling,
                   const OpenOptions& options);
 
 // Recognises any format but a shard index, and reads it. The manifest keeps the source.

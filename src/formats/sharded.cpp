@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/limits.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "formats/arrays.h"
 #include "formats/json.h"
@@ -42,22 +43,24 @@ WeightMap read_weight_map(const Source& index) {
 
 // The name is checked, not where it leads: the Hugging Face cache links each file to a blob
 // outside its folder.
-fs::path relative_shard_path(const std::string& name) {
-  const fs::path path(name);
+std::string relative_shard_path(const std::string& name) {
+  const fs::path path = path_from_text(name);
   if (path.has_root_path() || std::find(path.begin(), path.end(), "..") != path.end() ||
       name.find('\0') != std::string::npos) {
     fail(ErrorKind::refused, "the index names the shard {}, which is outside its folder",
          quote(name));
   }
-  return path.lexically_normal();
+  const std::u8string normal = path.lexically_normal().generic_u8string();
+  return {normal.begin(), normal.end()};
 }
 
-Shard read_shard(Manifest& manifest, const fs::path& path, const OpenOptions& options) {
-  read_single(manifest, open_file(path), options);
+Shard read_shard(Manifest& manifest, const std::shared_ptr<Source>& source,
+                 const OpenOptions& options) {
+  read_single(manifest, source, options);
   Shard shard;
   for (const Item& item : manifest.graph.items(manifest.root)) {
     const auto name = item.key == kNone ? std::nullopt : manifest.graph.as_string(item.key);
-    if (!name) corrupt("the shard {} is not a dict of named tensors", quote(path.string()));
+    if (!name) corrupt("the shard {} is not a dict of named tensors", quote(source->name()));
     shard.names.emplace_back(*name);
     shard.items.insert_or_assign(shard.names.back(), item);
   }
@@ -71,28 +74,29 @@ bool looks_like_json(std::string_view head) {
   return trim(head).starts_with('{');
 }
 
-void read_sharded(Manifest& manifest, const Source& index, const fs::path& folder,
+void read_sharded(Manifest& manifest, const Source& index, const OpenSibling& open_sibling,
                   const OpenOptions& options) {
   const WeightMap weight_map = read_weight_map(index);
-  std::map<std::string, fs::path> paths;
+  std::map<std::string, std::string> paths;
+  std::map<std::string, std::shared_ptr<Source>> sources;
   for (const auto& [tensor, file] : weight_map) {
-    if (paths.contains(file)) continue;
-    const fs::path& path = paths[file] = folder / relative_shard_path(file);
-    std::error_code unreadable;
-    if (!fs::is_regular_file(path, unreadable)) {
-      corrupt("the shard {}, which holds tensor {}, is missing; download it into the same folder",
-              quote(file), quote(tensor));
-    }
+    if (!paths.contains(file)) paths[file] = relative_shard_path(file);
     if (paths.size() > limits::kShards) {
       fail(ErrorKind::limit, "the index is over the limit of {} shards", limits::kShards);
     }
   }
-  std::map<fs::path, Shard> shards;
-  std::unordered_map<std::string_view, const Shard*> shard_of_file;
-  for (const auto& [file, path] : paths) {
-    if (!shards.contains(path)) shards[path] = read_shard(manifest, path, options);
-    shard_of_file[file] = &shards[path];
+  for (const auto& [tensor, file] : weight_map) {
+    std::shared_ptr<Source>& source = sources[paths[file]];
+    if (!source) source = open_sibling(paths[file]);
+    if (!source) {
+      corrupt("the shard {}, which holds tensor {}, is missing; download it into the same folder",
+              quote(file), quote(tensor));
+    }
   }
+  std::map<std::string, Shard> shards;
+  for (const auto& [path, source] : sources) shards[path] = read_shard(manifest, source, options);
+  std::unordered_map<std::string_view, const Shard*> shard_of_file;
+  for (const auto& [file, path] : paths) shard_of_file[file] = &shards[path];
 
   std::vector<NodeId> merged;
   std::unordered_set<std::string_view> taken;

@@ -136,6 +136,10 @@ class ZipReader {
       }
       // In file order: some sources can only seek backwards by starting again.
       std::ranges::sort(found, {}, [](const auto& pair) { return pair.first->header_offset; });
+      std::vector<std::uint64_t> headers;
+      headers.reserve(found.size());
+      for (const auto& [member, storage] : found) headers.push_back(member->header_offset);
+      archive_.source().expect_small_reads(headers);
       const ZipMember* previous = nullptr;
       for (const auto& [member, storage] : found) {
         id = storage;

@@ -35,6 +35,8 @@ class ZipArchive {
   ZipArchive& operator=(const ZipArchive&) = delete;
   ~ZipArchive() = default;
 
+  const Source& source() const { return source_; }
+
   const std::vector<ZipMember>& members() const { return members_; }
 
   // Null if there is none.

@@ -19,6 +19,11 @@ constexpr std::uint64_t kMaxRingBytes = 32 * kMiB;
 // Rather fewer workers than slots below this size.
 constexpr std::uint64_t kGoodBufferBytes = 256 * kKiB;
 constexpr unsigned kMaxWorkers = 16;
+constexpr std::uint64_t kMinColdBytes = 8 * kMiB;
+constexpr std::size_t kColdSamples = 8;
+// A request has a round trip to pay for.
+constexpr std::uint64_t kGoodRequestBytes = 2 * kMiB;
+constexpr std::uint64_t kMaxRequestBytes = 16 * kMiB;
 constexpr std::uint64_t kMaxBatchBytes = 512 * kKiB;
 constexpr std::uint64_t kMaxGapBytes = 8 * kKiB;
 
@@ -31,6 +36,16 @@ Demand measure_demand(const Manifest& manifest, std::span<const Block> blocks) {
     demand.inflates |= extent.deflated;
     demand.casts |= block.is_cast();
     demand.sequential |= extent.source->is_sequential();
+    demand.remote |= extent.source->is_remote();
+  }
+  const std::size_t samples = demand.footprint_bytes < kMinColdBytes ? 0 : kColdSamples;
+  for (std::size_t i = 0; i < samples && !demand.cold; ++i) {
+    const Block& block = blocks[i * blocks.size() / samples];
+    const Extent& extent = manifest.storages[block.storage].extent;
+    if (extent.deflated) continue;
+    const std::uint64_t offset =
+        extent.file_offset + block.offset_bytes + (block.size_bytes / samples * i);
+    demand.cold = extent.source->is_cold(offset, std::min(kMiB, extent.source->size() - offset));
   }
   return demand;
 }
@@ -91,10 +106,11 @@ class Cutter {
  private:
   bool can_follow(const Job& batch, const Job& next, std::uint64_t next_output) const {
     const std::uint64_t end = batch.file_offset + batch.size_bytes;
+    const std::uint64_t most = next.source->is_remote() ? kMaxRequestBytes : kMaxBatchBytes;
     return batch.source == next.source && !batch.inflates && !next.inflates &&
            next.file_offset >= end && next.file_offset - end <= kMaxGapBytes &&
            next.file_offset + next.size_bytes - batch.file_offset <=
-               std::min<std::uint64_t>(kMaxBatchBytes, plan_.payload_bytes()) &&
+               std::min<std::uint64_t>(most, plan_.payload_bytes()) &&
            output_bytes_ + next_output <= plan_.payload_bytes();
   }
 
@@ -118,17 +134,22 @@ void check_host_budget(std::uint64_t host_budget) {
 
 Sizing size_workers(const Demand& demand, const TransferOptions& options) {
   check_host_budget(options.host_budget);
-  const std::uint64_t buffers = demand.inflates || demand.casts ? 3 : 2;
+  // A network library holds a request's bytes twice: as they arrive, and joined.
+  const std::uint64_t buffers =
+      (demand.inflates || demand.casts ? 3U : 2U) + (demand.remote ? 2U : 0U);
   const std::uint64_t fixed = demand.inflates ? Inflater::kMemoryBytes : 0;
-  const unsigned allowed = options.threads != 0 ? options.threads : usable_cpus();
-  const std::uint64_t affordable = options.host_budget / (buffers * kGoodBufferBytes + fixed);
+  const unsigned useful = demand.cold || demand.remote ? kMaxWorkers : usable_cpus();
+  const unsigned allowed = options.threads != 0 ? options.threads : useful;
+  const std::uint64_t good = demand.remote ? kGoodRequestBytes : kGoodBufferBytes;
+  const std::uint64_t affordable = options.host_budget / (buffers * good + fixed);
   const auto wanted = std::min<std::uint64_t>(
       {allowed, kMaxWorkers, affordable, 1 + (demand.footprint_bytes / kMiB)});
   const unsigned workers = demand.sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
-  return {workers,
-          std::bit_floor(std::min<std::uint64_t>(
-              {(options.host_budget / workers - fixed) / buffers, kMaxRingBytes / 2 / workers,
-               kMaxBufferBytes, 2 * (demand.footprint_bytes + (2 * kDirectAlignment))}))};
+  const std::uint64_t most =
+      demand.remote ? kMaxRequestBytes : std::min(kMaxRingBytes / 2 / workers, kMaxBufferBytes);
+  return {workers, std::bit_floor(std::min<std::uint64_t>(
+                       {(options.host_budget / workers - fixed) / buffers, most,
+                        2 * (demand.footprint_bytes + (2 * kDirectAlignment))}))};
 }
 
 Plan make_plan(const Manifest& manifest, std::span<const Block> blocks,

@@ -63,6 +63,8 @@ struct Demand {
   bool inflates = false;
   bool casts = false;
   bool sequential = false;
+  bool cold = false;  // Workers will mostly wait for a disk, or, if `remote`, for a network.
+  bool remote = false;
 };
 
 struct Sizing {

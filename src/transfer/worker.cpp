@@ -92,7 +92,8 @@ void Worker::inflate(const Job& job) {
 
 void Worker::read_and_checksum(const Job& job, std::span<std::byte> out) {
   const Block& block = context_.blocks[context_.plan.spans[job.first_span].block];
-  const std::size_t step = context_.verifies(block) ? kCacheStepBytes : out.size();
+  const bool in_steps = context_.verifies(block) && !job.source->is_remote();
+  const std::size_t step = in_steps ? kCacheStepBytes : out.size();
   for (std::size_t done = 0; done < out.size(); done += step) {
     const auto part = out.subspan(done, std::min(step, out.size() - done));
     job.source->read_at(job.file_offset + done, part);

@@ -1,0 +1,84 @@
+// Checkpoints whose bytes a Python object fetches over a network.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "bindings.h"
+#include "formats/open.h"
+
+namespace tensorlift::python {
+namespace {
+
+// Wraps a RemoteFile of _remote.py. Workers call it at once: each waits without the GIL.
+class RemoteSource final : public Source {
+ public:
+  explicit RemoteSource(nb::object file)
+      : Source(from_str(file.attr("name"))),
+        size_bytes_(nb::cast<std::uint64_t>(file.attr("size"))),
+        file_(std::move(file)) {}
+
+  RemoteSource(const RemoteSource&) = delete;
+  RemoteSource& operator=(const RemoteSource&) = delete;
+
+  ~RemoteSource() override {
+    const nb::gil_scoped_acquire gil;
+    file_.reset();
+  }
+
+  std::uint64_t size() const override { return size_bytes_; }
+
+  bool is_remote() const override { return true; }
+
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
+    if (out.empty()) return;
+    const nb::gil_scoped_acquire gil;
+    const auto bytes = nb::cast<nb::bytes>(file_.attr("read")(offset, out.size()));
+    if (bytes.size() != out.size()) corrupt("a read gave {} of {} bytes", bytes.size(), out.size());
+    const std::span fetched(bytes.c_str(), bytes.size());
+    without_gil([&] { std::memcpy(out.data(), fetched.data(), fetched.size()); });
+  }
+
+  void expect_small_reads(const std::vector<std::uint64_t>& offsets) const override {
+    const nb::gil_scoped_acquire gil;
+    file_.attr("expect")(offsets);
+  }
+
+  void check_unchanged() const override {
+    const nb::gil_scoped_acquire gil;
+    file_.attr("check_unchanged")();
+  }
+
+ private:
+  std::uint64_t size_bytes_;
+  nb::object file_;
+};
+
+// A file that had to be copied comes as the descriptor of the copy.
+std::shared_ptr<Source> to_source(const nb::object& file) {
+  if (file.is_none()) return nullptr;
+  const nb::object copy = file.attr("descriptor");
+  if (copy.is_none()) return std::make_shared<RemoteSource>(file);
+  return open_descriptor(nb::cast<int>(copy), 0, from_str(file.attr("name")));
+}
+
+// `open_sibling(name)` gives a file, or None if there is none.
+OpenCheckpoint open_remote(const nb::object& file, nb::handle open_sibling, bool verify) {
+  const std::shared_ptr<Source> source = to_source(file);
+  const OpenSibling open = [open_sibling](const std::string& name) {
+    const nb::gil_scoped_acquire gil;
+    return to_source(open_sibling(to_str(name)));
+  };
+  return {without_gil([&] { return open_manifest(source, open, {verify}); })};
+}
+
+}  // namespace
+
+void bind_remote(nb::module_& module) {
+  module.def("open_remote", &open_remote);
+  module.def("choose_checkpoint", [](const std::vector<std::string>& names, nb::handle folder) {
+    return naming_file(from_str(folder), [&] { return choose_checkpoint(names); });
+  });
+}
+
+}  // namespace tensorlift::python
