@@ -18,9 +18,10 @@ from ._parking import Pairs, Ram, park, unpark
 from ._placement import Placement
 from ._progress import Meter, Progress, metering
 from ._settings import Settings, make_settings
-from ._sources import FileLike, Opened
+from ._sources import FileLike, Opened, StorageOptions
 from ._swap import check_movable, is_plain, is_wrapper, plain_mode, replace_all, uninterrupted
 from ._targets import Route, Target, device_failure, target_for
+from ._team import Team, is_dtensor
 from ._torch_reader import TorchReader
 from ._units import tensor_subject
 from ._views import check_dtype
@@ -41,11 +42,13 @@ def load_into(
     host_budget: int | str | None = None,
     verify: bool = True,
     progress: Progress = None,
+    storage_options: StorageOptions = None,
 ) -> _IncompatibleKeys:
     """Streams a checkpoint into a module's parameters and buffers, which keep their identity.
 
     Names and shapes are checked before anything is written. Returns the missing and unexpected
-    keys, as `load_state_dict` does.
+    keys, as `load_state_dict` does. If the module has DTensors, every rank of their meshes must
+    call this, and each reads only its share.
 
     Args:
         module: Its tensors may be real, or on the meta device: see `deferred`.
@@ -57,27 +60,41 @@ def load_into(
         key: The name under which the file holds the state dict, such as "model_state_dict".
         rename: From the file's names to the module's: a dict of names or dotted prefixes, or a
             function, which returns None to skip a tensor.
-        host_budget, verify, progress: As for `load`.
+        host_budget, verify, progress, storage_options: As for `load`.
     """
     check_movable(module)
-    if is_offloaded(module):
-        raise ArgumentError("the module is offloaded; restore it before loading into it")
-    settings = make_settings(host_budget, verify, dtype)
-    new_dtype = None if settings.cast is None else DTYPES[settings.cast]
-    settings = dataclasses.replace(settings, cast=None)
+    team = Team(module)
 
     def run() -> _IncompatibleKeys:
-        opened = Opened(f, settings.verify)
-        checkpoint = opened.checkpoint
-        target = None if device is None else Placement(checkpoint, _devices.spell(device)).default
-        if target is not None and target.route is Route.META:
-            raise ArgumentError("the meta device cannot hold the data")
-        match = _Match(checkpoint, module, key, rename)
-        match.check(strict)
+        with team.agreeing():
+            if is_offloaded(module):
+                raise ArgumentError("the module is offloaded; restore it before loading into it")
+            settings = make_settings(host_budget, verify, dtype)
+            new_dtype = None if settings.cast is None else DTYPES[settings.cast]
+            settings = dataclasses.replace(settings, cast=None)
+            opened = Opened(f, settings.verify, storage_options)
+            checkpoint = opened.checkpoint
+            target = None if device is None else _target(checkpoint, device)
+            match = _Match(checkpoint, module, key, rename)
+            match.check(strict)
+            home = HOST
+            if team.device_type is not None:
+                team.materialize(module, match.tensors, target and target.device, new_dtype)
+                home = _target(checkpoint, team.device_type)
+            pairs, destinations = _prepare(
+                checkpoint, module, match, target, home, new_dtype, settings
+            )
         with metering(progress, checkpoint.name) as meter:
-            meter.expect(match.size_bytes)
-            pairs = _write(checkpoint, module, match, target, new_dtype, settings, meter)
-            meter.finish()
+            if team.device_type is not None:
+                team.fill(checkpoint, destinations, settings, meter)
+            else:
+                meter.expect(match.size_bytes)
+                _filling.fill(checkpoint, destinations, settings, meter)
+            with team.agreeing():
+                meter.finish()
+        for _, tensor in destinations:
+            if not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
         with uninterrupted():
             replace_all(pairs)
             origins = {
@@ -92,6 +109,14 @@ def load_into(
 
     with releasing_on_error(), plain_mode():
         return run()
+
+
+def _target(checkpoint: _native.Checkpoint, device: DeviceLike) -> Target:
+    spelled = _devices.spell(device)
+    target = Placement(checkpoint, spelled).target(spelled)
+    if target.route is Route.META:
+        raise ArgumentError("the meta device cannot hold the data")
+    return target
 
 
 def _renamed(name: str, rename: Renaming) -> str | None:
@@ -182,26 +207,27 @@ def _refuse_hooked(slots: dict[str, Any], module: torch.nn.Module) -> None:
     """A state dict entry that is computed, not held, can only be set by the module's own code."""
     held = {id(tensor) for _, tensor in named_tensors(module)}
     for name, value in slots.items():
-        if id(value) not in held or is_wrapper(value) or torch.nn.parameter.is_lazy(value):
+        is_opaque = isinstance(value, torch.Tensor) and is_wrapper(value) and not is_dtensor(value)
+        if id(value) not in held or is_opaque or torch.nn.parameter.is_lazy(value):
             raise UnsupportedError(
                 f"{_native.quote(name)} is not an ordinary parameter or buffer; "
                 "use module.load_state_dict(tensorlift.load(f, mmap=True))"
             )
 
 
-def _write(
+def _prepare(
     checkpoint: _native.Checkpoint,
     module: torch.nn.Module,
     match: _Match,
     target: Target | None,
+    home_of_meta: Target,
     dtype: torch.dtype | None,
     settings: Settings,
-    meter: Meter,
-) -> Pairs:
-    """Fills tensors where they are if it can, and returns the new data of the others."""
+) -> tuple[Pairs, _filling.Named]:
+    """The new data of the tensors that cannot be filled where they are, and all that is to be."""
     plans = []
     for name, tensor in match.tensors:
-        home = target or (HOST if tensor.is_meta else target_for(tensor.device))
+        home = target or (home_of_meta if tensor.is_meta else target_for(tensor.device))
         wanted = dtype if dtype is not None and tensor.is_floating_point() else tensor.dtype
         subject = f"{checkpoint.name}: {tensor_subject(name)}"
         check_dtype(wanted, home, functools.partial(str, subject))
@@ -210,7 +236,9 @@ def _write(
     pairs: Pairs = []
     destinations = []
     for name, tensor, home, wanted, subject in plans:
-        if not is_plain(tensor):
+        if is_dtensor(tensor):
+            destinations.append((name, tensor))
+        elif not is_plain(tensor):
             (value,) = TorchReader(checkpoint, "cpu", settings).read([name], Meter())
             if value.shape != tensor.shape:
                 raise ArgumentError(_wrong_shape(subject, value.shape, tensor))
@@ -225,14 +253,10 @@ def _write(
     for counter in match.counters:
         if counter.is_meta:
             zero = torch.zeros((), dtype=counter.dtype, device="cpu")
-            pairs.append((counter, zero.to((target or HOST).device)))
+            pairs.append((counter, zero.to((target or home_of_meta).device)))
     if target is not None:
         pairs += _move_the_rest(module, match, target, settings)
-    _filling.fill(checkpoint, destinations, settings, meter)
-    for _, tensor in destinations:
-        if not tensor.is_inference():
-            torch.autograd.graph.increment_version(tensor)
-    return pairs
+    return pairs, destinations
 
 
 def _allocate(like: torch.Tensor, target: Target, dtype: torch.dtype, subject: str) -> torch.Tensor:

@@ -1,0 +1,181 @@
+"""The ranks that fill one model of DTensors together."""
+
+import contextlib
+import sys
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from . import _filling, _native
+from ._errors import ArgumentError, Error, UnsupportedError
+from ._progress import Meter
+from ._settings import Settings
+from ._slicing import narrow, views_of
+from ._units import tensor_subject
+
+
+def is_dtensor(value: object) -> bool:
+    """Without importing it, which is slow. It moved in torch 2.5."""
+    homes = ("torch.distributed.tensor", "torch.distributed._tensor")
+    found = (getattr(sys.modules.get(home), "DTensor", None) for home in homes)
+    return isinstance(value, tuple(cls for cls in found if cls is not None))
+
+
+def _own_part(tensor: Any, subject: str) -> tuple[slice, ...]:
+    """This rank's part, as torch's own placements cut it, outermost mesh dimension first."""
+    coordinate = tensor.device_mesh.get_coordinate()
+    kept = [torch.arange(size, device="cpu") for size in tensor.shape]
+    for axis, placement in enumerate(tensor.placements):
+        if hasattr(placement, "dim"):
+            along = placement.dim % tensor.ndim
+            line = kept[along].view([-1 if at == along else 1 for at in range(tensor.ndim)])
+            parts, _ = placement._split_tensor(
+                line, tensor.device_mesh.size(axis), with_padding=False
+            )
+            kept[along] = parts[coordinate[axis]].reshape(-1)
+        elif not placement.is_replicate():
+            raise UnsupportedError(f"{subject} is {placement!r}, which no file's values can fill")
+    is_box = all(bool((indices.diff() == 1).all()) for indices in kept)
+    if not is_box or tuple(map(len, kept)) != tensor._local_tensor.shape:
+        raise UnsupportedError(f"{subject}: {tensor.placements} gives a rank no single block of it")
+    return tuple(slice(int(each[0]), int(each[-1]) + 1) if len(each) else slice(0) for each in kept)
+
+
+class Team:
+    """The process groups of a module's device meshes. Without DTensors, there are none."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        tensors: list[Any] = [*module.parameters(), *module.buffers()]
+        meshes = {id(each.device_mesh): each.device_mesh for each in tensors if is_dtensor(each)}
+        self._device_types = {mesh.device_type for mesh in meshes.values()}
+        groups = [
+            mesh.get_group(axis)
+            for mesh in meshes.values()
+            if mesh.get_coordinate() is not None
+            for axis in range(mesh.ndim)
+        ]
+        ranks_of = torch.distributed.get_process_group_ranks if groups else None
+        self._groups = list({tuple(ranks_of(each)): each for each in groups if ranks_of}.items())
+
+    @contextlib.contextmanager
+    def agreeing(self) -> Iterator[None]:
+        """If the block fails on any rank, it raises on all. It must hold no collective call."""
+        try:
+            yield
+        except BaseException as error:
+            if self._groups:
+                is_ours = isinstance(error, Error) and type(error).__module__ == Error.__module__
+                kind = type(error) if is_ours else Error
+                text = str(error) if is_ours else f"{type(error).__name__}: {error}"
+                self._spread(kind(f"rank {torch.distributed.get_rank()} failed: {text}"))
+            raise
+        if failure := self._spread(None):
+            raise failure
+
+    def _spread(self, failure: Exception | None) -> Exception | None:
+        for ranks, group in self._groups:
+            failure = next(filter(None, _gather(failure, ranks, group)), None)
+        return failure
+
+    def materialize(
+        self,
+        module: torch.nn.Module,
+        named: _filling.Named,
+        device: torch.device | None,
+        dtype: Any,
+    ) -> None:
+        """Through `_apply`, because FSDP has its own references to the shards to keep up."""
+        if device is not None and {device.type} != self._device_types:
+            raise ArgumentError(f"the module's DTensors belong on their mesh, not on {device}")
+        wanted = {id(tensor) for _, tensor in named if is_dtensor(tensor)}
+
+        def allocate(tensor: Any) -> Any:
+            new_dtype = dtype if dtype is not None and tensor.is_floating_point() else tensor.dtype
+            if id(tensor) not in wanted or not (tensor.is_meta or new_dtype != tensor.dtype):
+                return tensor
+            return torch.empty_like(tensor, dtype=new_dtype, device=tensor.device_mesh.device_type)
+
+        if any(id(t) in wanted and (t.is_meta or dtype not in (None, t.dtype)) for _, t in named):
+            module._apply(allocate)
+
+    @property
+    def device_type(self) -> str | None:
+        return min(self._device_types, default=None)
+
+    def fill(
+        self,
+        checkpoint: _native.Checkpoint,
+        named: _filling.Named,
+        settings: Settings,
+        meter: Meter,
+    ) -> None:
+        """Each rank reads its shards, and its share of the tensors that several ranks hold."""
+        with self.agreeing():
+            parts = {part.key: part for part in self._parts(checkpoint, named)}
+        sends = [self._share_out(parts, ranks, group) for ranks, group in self._groups]
+        with self.agreeing():
+            cut = [part for part in parts.values() if part.view is not None]
+            whole = [part for part in parts.values() if part.view is None]
+            meter.expect(sum(part.size_bytes for part in parts.values()))
+            sliced = checkpoint.slices([part.view for part in cut if part.view])
+            for source, group in ((sliced, cut), (checkpoint, whole)):
+                _filling.fill(source, [(p.name, p.tensor) for p in group], settings, meter)
+        for (_, group), shared in reversed(list(zip(self._groups, sends, strict=True))):
+            for tensor, reader in shared:  # As bytes, because gloo lacks several dtypes.
+                torch.distributed.broadcast(tensor.view(-1).view(torch.uint8), reader, group)
+
+    def _parts(self, checkpoint: _native.Checkpoint, named: _filling.Named) -> Iterator["_Part"]:
+        views = views_of(checkpoint, [name for name, _ in named])
+        for (name, tensor), view in zip(named, views, strict=True):
+            if not is_dtensor(tensor):
+                yield _Part(checkpoint, name, tensor.detach(), None)
+                continue
+            sharded: Any = tensor
+            subject = f"{checkpoint.name}: {tensor_subject(name)}"
+            if view is None:
+                raise UnsupportedError(f"{subject} is not a plain dense tensor, as a DTensor needs")
+            if sharded.device_mesh.get_coordinate() is not None:
+                own = narrow(view, _own_part(sharded, subject))[0]
+                yield _Part(checkpoint, name, sharded._local_tensor.detach(), own)
+
+    def _share_out(
+        self, parts: dict[Hashable, "_Part"], ranks: Sequence[int], group: Any
+    ) -> list[tuple[torch.Tensor, int]]:
+        """Gives each part that the whole group wants to one rank, and drops it from the others."""
+        offered = [
+            key
+            for key, part in parts.items()
+            if part.tensor.device.type in self._device_types
+            and part.tensor.is_contiguous()
+            and part.size_bytes
+        ]
+        offers = _gather(offered, ranks, group)
+        common = set(offers[0]).intersection(*offers[1:])
+        loads = dict.fromkeys(ranks, 0)
+        shared = []
+        for key in sorted(
+            (key for key in offers[0] if key in common), key=lambda key: -parts[key].size_bytes
+        ):
+            reader = min(loads, key=loads.__getitem__)
+            loads[reader] += parts[key].size_bytes
+            shared.append((parts[key].tensor, reader))
+            if reader != torch.distributed.get_rank():
+                del parts[key]
+        return shared
+
+
+class _Part:
+    def __init__(
+        self, checkpoint: _native.Checkpoint, name: str, tensor: torch.Tensor, view: Any
+    ) -> None:
+        self.name, self.tensor, self.view = name, tensor, view
+        self.size_bytes = tensor.numel() * tensor.element_size()
+        # Equal on ranks that want the same bytes.
+        self.key: Hashable = (checkpoint.name, name, view and tuple(view), str(tensor.dtype))
+
+
+def _gather(value: Any, ranks: Sequence[int], group: Any) -> list[Any]:
+    values: list[Any] = [None] * len(ranks)
+    torch.distributed.all_gather_object(values, value, group)
+    return values
