@@ -1,5 +1,6 @@
 """CPU tensors whose memory is a file's, so that the kernel can reclaim it."""
 
+import ctypes
 import functools
 import math
 import mmap
@@ -68,6 +69,9 @@ def is_sole_owner(tensor: torch.Tensor) -> bool:
 
 def _users(tensor: torch.Tensor) -> int:
     storage = tensor.untyped_storage()
+    if not hasattr(torch._C, "_storage_Use_Count"):
+        # torch-directml's torch, 2.4.1 without CUDA. The count follows the object's vtable pointer.
+        return ctypes.c_uint32.from_address(storage._cdata + ctypes.sizeof(ctypes.c_void_p)).value
     count: int = torch._C._storage_Use_Count(storage._cdata)
     return count
 

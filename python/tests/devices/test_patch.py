@@ -130,7 +130,10 @@ def test_a_seeded_model_gets_its_usual_values(device):
 
 
 @pytest.mark.kinds("storage")
-def test_parameters_that_share_memory_go_on_sharing_it(patched, device):
+@pytest.mark.parametrize("can_count", [True, False])
+def test_parameters_that_share_memory_go_on_sharing_it(patched, device, monkeypatch, can_count):
+    if not can_count:  # As in the torch that torch-directml pins.
+        monkeypatch.delattr(torch._C, "_storage_Use_Count")
     flat = torch.zeros(MIB)
     model = torch.nn.ParameterList([torch.nn.Parameter(flat), torch.nn.Parameter(flat[1:])])
     flat += 1
