@@ -47,12 +47,12 @@ def _page_cache(path: str, _device: str, piece_mib: int) -> Load:
     return lambda: _read_file(path, 0, CORES, piece, lambda _, at: memory[at : at + piece])
 
 
-def _disk(path: str, _device: str, threads: int, piece_mib: int) -> Load:
-    piece = piece_mib * MIB
+def into_slots(path: str, _device: str, threads: int, piece_kib: int, flags: int) -> Load:
+    piece = piece_kib << 10
     slots = [_huge_pages(piece) for _ in range(threads)]
     for slot in slots:
         slot[:] = bytes(piece)  # Page faults are not the disk's time.
-    return lambda: _read_file(path, os.O_DIRECT, threads, piece, lambda thread, _: slots[thread])
+    return lambda: _read_file(path, flags, threads, piece, lambda thread, _: slots[thread])
 
 
 def _pinned_copy(path: str, device: str) -> Load:
@@ -68,15 +68,21 @@ def _pinned_copy(path: str, device: str) -> Load:
 
 
 _PAGE_CACHE = {f"parallel reads into fresh huge pages, {n} MiB": {"piece_mib": n} for n in (2, 16)}
+INTO_SLOTS = {
+    "warm": [{"threads": CORES, "piece_kib": n, "flags": 0} for n in (256, 2048)],
+    "cold": [
+        {"threads": threads, "piece_kib": n << 10, "flags": os.O_DIRECT}
+        for threads, n in ((4, 4), (16, 2), (32, 8))
+    ],
+}
 _DISK = {
-    f"direct reads, {threads} threads, {n} MiB": {"threads": threads, "piece_mib": n}
-    for threads, n in ((4, 4), (16, 2), (32, 8))
+    "direct reads, {threads} threads, {piece_kib} KiB".format_map(s): s for s in INTO_SLOTS["cold"]
 }
 
 
 def ceiling(device: str, cache: str) -> Loader:
     if cache == "cold":
-        return Loader("torch", "safetensors", _disk, _DISK)
+        return Loader("torch", "safetensors", into_slots, _DISK)
     if device == "cpu":
         return Loader("torch", "safetensors", _page_cache, _PAGE_CACHE)
     return Loader("torch", "safetensors", _pinned_copy, {"pinned memory to the device": {}})

@@ -26,9 +26,10 @@ class Loader:
     settings: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
     mapped: bool = False  # On the CPU its tensors may be pages that nothing has read yet.
     needs_gpu: bool = False
+    cast: torch.dtype | None = None  # What it makes of the file's tensors.
 
 
-def _tensorlift(path: str, device: str, **options: bool) -> Load:
+def _tensorlift(path: str, device: str, **options: Any) -> Load:
     from tensorlift import load
 
     return lambda: load(path, map_location=device, **options)
@@ -103,6 +104,12 @@ LOADERS = {
         "tensorlift", "pt", _tensorlift, {"verify=False": {"verify": False}}
     ),
     "tensorlift-safetensors": Loader("tensorlift", "safetensors", _tensorlift),
+    "tensorlift-mmap": Loader(
+        "tensorlift", "safetensors", _tensorlift, {"mmap=True": {"mmap": True}}, mapped=True
+    ),
+    "tensorlift-bf16": Loader(
+        "tensorlift", "pt", _tensorlift, {"to bfloat16": {"dtype": "bfloat16"}}, cast=torch.bfloat16
+    ),
     "torch": Loader("torch", "pt", _torch),
     "torch-mmap": Loader("torch", "pt", _torch, {"mmap=True": {"mmap": True}}, mapped=True),
     "safetensors-mmap": Loader("safetensors", "safetensors", _safetensors, mapped=True),

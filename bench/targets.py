@@ -3,12 +3,19 @@
 import operator
 from typing import Any
 
+from loaders import LOADERS
 from report import Row, table
 
 # "Flat" leaves room for noise and for the processor's caches; quadratic work would show as 10.
 _FLAT = 1.5
 _RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
-_FORMATS = {"tensorlift": ".pt with checksums", "tensorlift-safetensors": "safetensors"}
+_LEVEL = 0.95  # Two loaders that are level differ by their noise.
+_PEERS = [name for name, loader in LOADERS.items() if loader.package != "tensorlift"]
+_FIGURES = {
+    "of_ceiling": "share of the ceiling",
+    "extra_rss_mib": "extra RSS, MiB",
+    "extra_device_mib": "extra device memory, MiB",
+}
 
 
 def verdict_of(target: str, measured: float | None, relation: str, bound: float) -> dict[str, Any]:
@@ -22,36 +29,52 @@ def verdict_of(target: str, measured: float | None, relation: str, bound: float)
 
 
 def judge(rows: list[Row]) -> list[dict[str, Any]]:
-    def figure(workload: str, device: str, cache: str, loader: str, key: str) -> float | None:
-        wanted = (workload, device, cache, loader)
-        found = (r for r in rows if (r["workload"], r["device"], r["cache"], r["loader"]) == wanted)
-        return next(found, {}).get(key)
+    found = {(r["workload"], r["device"], r["cache"], r["loader"]): r for r in rows}
+    verdicts = []
 
-    def on_cpu(workload: str, key: str) -> float | None:
-        return figure(workload, "cpu", "warm", "tensorlift", key)
+    def hold(case: tuple[str, ...], loader: str, key: str, relation: str, bound: float) -> None:
+        target = f"{case[0]} to {case[1]}, {case[2]}, {loader}: {_FIGURES[key]}"
+        measured = found.get((*case, loader), {}).get(key)
+        verdicts.append(verdict_of(target, measured, relation, bound))
 
-    small, many = on_cpu("small", "us_per_tensor"), on_cpu("many", "us_per_tensor")
+    def race(case: tuple[str, ...], loader: str, rivals: list[str], bound: float) -> None:
+        ours, *theirs = (found.get((*case, name), {}).get("seconds") for name in (loader, *rivals))
+        best = min(filter(None, theirs), default=None)
+        against = rivals[0] if len(rivals) == 1 else "the fastest peer"
+        target = f"{case[0]} to {case[1]}, {case[2]}, {loader}: times {against}"
+        verdicts.append(verdict_of(target, ours and best and best / ours, "at least", bound))
+
+    large = ("large", "cpu", "warm")
+    race(large, "tensorlift", ["torch"], 5)
+    race(large, "tensorlift", ["safetensors-pread"], 1)
+    race(large, "tensorlift-mmap", ["safetensors-mmap"], _LEVEL)
+    small, many = (
+        found.get((n, "cpu", "warm", "tensorlift"), {}).get("us_per_tensor")
+        for n in ("small", "many")
+    )
     growth = many / small if small and many else None
-    verdicts = [
-        verdict_of(
-            "large to cpu, warm: times torch.load", on_cpu("large", "speedup"), "at least", 4
-        ),
-        verdict_of(
-            "small to cpu, warm: times torch.load", on_cpu("small", "speedup"), "at least", 10
-        ),
-        verdict_of("many to cpu, warm: time per tensor over small's", growth, "at most", _FLAT),
-    ]
-    for gpu in sorted({row["device"] for row in rows} - {"cpu"}):
-        for loader, label in _FORMATS.items():
-            for cache, share in (("warm", 0.5 if loader == "tensorlift" else 0.6), ("cold", 0.9)):
-                for key, what, relation, bound in (
-                    ("of_ceiling", "share of the ceiling", "at least", share),
-                    ("extra_rss_mib", "extra RSS, MiB", "under", 96),
-                    ("extra_device_mib", "extra device memory, MiB", "at most", 0),
-                ):
-                    target = f"llama to {gpu}, {cache}, {label}: {what}"
-                    measured = figure("llama", gpu, cache, loader, key)
-                    verdicts.append(verdict_of(target, measured, relation, bound))
+    verdicts.append(
+        verdict_of("many to cpu: time per tensor over small's", growth, "at most", _FLAT)
+    )
+    for device in sorted({"cpu", *(row["device"] for row in rows)}):
+        race(("small", device, "warm"), "tensorlift", ["torch"], 15)
+        race(("large", device, "warm"), "tensorlift-bf16", ["tensorlift"], 0.8)
+        hold(
+            ("large" if device == "cpu" else "llama", device, "cold"),
+            "tensorlift",
+            "of_ceiling",
+            "at least",
+            0.95,
+        )
+        if device == "cpu":
+            continue
+        warm = ("llama", device, "warm")
+        race(warm, "tensorlift", ["torch"], 25)
+        race(warm, "tensorlift-safetensors", _PEERS, 1.5)
+        for loader, share in (("tensorlift", 0.65), ("tensorlift-safetensors", 0.75)):
+            hold(warm, loader, "of_ceiling", "at least", share)
+            hold(warm, loader, "extra_rss_mib", "under", 96)
+            hold(warm, loader, "extra_device_mib", "at most", 0)
     return verdicts
 
 

@@ -101,11 +101,16 @@ def _watch_device(load: Load, device: str) -> tuple[State | None, int]:
     return loading.result(), requested + peak - before
 
 
-def _check(state: State, case: Case) -> None:
+def _check(state: State, case: Case, cast: torch.dtype | None) -> None:
     devices = {str(tensor.device) for tensor in state.values()}
     if devices != {case.device}:
         raise TrialError(f"wrong result: tensors on {sorted(devices)}, not on {case.device}")
-    if digest(state) != case.workload.digest:
+    wanted = case.workload.digest
+    if cast is not None:  # Random bits hold NaNs, which have no one right cast.
+        saved = torch.load(case.workload.files["pt"], mmap=True, weights_only=True)
+        wanted = digest({name: tensor.to(cast).nan_to_num() for name, tensor in saved.items()})
+        state = {name: tensor.nan_to_num() for name, tensor in state.items()}
+    if digest(state) != wanted:
         raise TrialError("wrong result: the tensors differ from those that were saved")
 
 
@@ -138,6 +143,8 @@ def _measure(case: Case, name: str, setting: str, watch_device: bool) -> Sample:
         _touch(state)
     seconds = time.perf_counter() - start
 
+    if loader.cast is not None:
+        data_bytes = sum(tensor.nbytes for tensor in state.values())
     sample = Sample(
         seconds=seconds,
         extra_rss_bytes=machine.peak_rss_bytes() - rss_before - (0 if on_gpu else data_bytes),
@@ -146,7 +153,7 @@ def _measure(case: Case, name: str, setting: str, watch_device: bool) -> Sample:
         late_imports=sorted(set(sys.modules) - modules),
     )
     if name != CEILING:
-        _check(state, case)
+        _check(state, case, loader.cast)
     return sample
 
 

@@ -1,3 +1,8 @@
+set(crc ${TENSORLIFT_CRC})
+if(crc STREQUAL "libdeflate" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT WIN32)
+  set(crc x86)
+endif()
+
 add_library(tensorlift STATIC
   api/checkpoint.cpp
   api/convert.cpp
@@ -5,7 +10,7 @@ add_library(tensorlift STATIC
   api/load.cpp
   api/save.cpp
   base/crc32.cpp
-  base/crc32_${TENSORLIFT_CRC}.cpp
+  base/crc32_${crc}.cpp
   base/dtype.cpp
   base/fail.cpp
   base/size.cpp

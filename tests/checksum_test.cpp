@@ -30,6 +30,14 @@ TEST(Checksum, CoversEveryByteOfAnArchiveAndNoneOfOtherFormats) {
   }
 }
 
+// The archive's writer uses zlib. These sizes lie around each stride of the vector code.
+TEST(Checksum, AgreesWithZlibAtEverySizeAndAlignment) {
+  std::vector<std::size_t> sizes;
+  for (std::size_t size = 4; size < 1400; size += 4) sizes.push_back(size);
+  const Checkpoint checkpoint = open_arrays(arrays_of(sizes), Layout::unaligned);
+  EXPECT_EQ(checkpoint.verify().verified_bytes, checkpoint.data_bytes());
+}
+
 TEST(Checksum, OneWrongBitInAnyPieceNamesItsTensor) {
   const std::vector<std::pair<std::size_t, std::size_t>> places = {
       {1, 0}, {2, 55}, {3, 0}, {3, 300 * kKiB}, {3, (600 * kKiB) - 1}};

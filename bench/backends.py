@@ -1,0 +1,108 @@
+"""Benchmarks the native engine: into a device that discards its data, and into each back end.
+
+Run scripts/test first, which builds the programs. Prints Markdown.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import ceilings
+import machine
+import report
+import targets
+import workloads
+
+BUILD = Path(__file__).parent.parent / "build"
+CEILING = "ceiling"
+
+
+def _rate_of(*command: str | Path) -> float:
+    return float(json.loads(subprocess.check_output(command))["bytes_per_second"])
+
+
+def _ceiling(path: str, cache: str) -> float:
+    """Plain reads into reused buffers, at the best of several settings."""
+    rates = []
+    for setting in ceilings.INTO_SLOTS[cache]:
+        machine.set_cache(path, cache)
+        read = ceilings.into_slots(path, "discard", **setting)
+        start = time.perf_counter()
+        read()
+        rates.append(Path(path).stat().st_size / (time.perf_counter() - start))
+    return max(rates)
+
+
+def _cases(
+    args: argparse.Namespace, files: dict[str, str], is_fp32: bool
+) -> dict[str, tuple[str, Callable[[], float]]]:
+    """By title: the file that a case reads, and what measures it."""
+    flat, discard = files["safetensors"], args.build / "bench" / "discard"
+    cases = {CEILING: (flat, partial(_ceiling, flat, args.cache))}
+    for form, path in files.items():
+        cases[f"discard, {form}"] = path, partial(_rate_of, discard, path)
+        if is_fp32:
+            cases[f"discard, {form} to bfloat16"] = (
+                path,
+                partial(_rate_of, discard, path, "bfloat16"),
+            )
+    for device in args.devices:
+        load = (args.build / "tensorlift", "load", flat, "--device", device, "--json")
+        cases[device] = flat, partial(_rate_of, *load)
+    return cases
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--devices", nargs="*", default=[], help="native devices to add, such as cuda vulkan")
+    add("--workload", choices=workloads.WORKLOADS, default="large")
+    add("--cache", choices=["warm", "cold"], default="warm")
+    add("--repeats", type=int, default=5)
+    add("--scale", type=float, default=1)
+    add("--dir", type=Path, default=BUILD / "bench-data", help="keeps the checkpoints")
+    add("--build", type=Path, default=BUILD / "main", help="holds the programs")
+    args = parser.parse_args()
+    workload = workloads.prepare(args.workload, args.scale, args.dir)
+    cases = _cases(args, workload.files, args.workload != "llama")
+    samples: dict[str, list[float]] = {title: [] for title in cases}
+    for path in workload.files.values():
+        machine.evict(path)  # Pages left by writing a file are laid out differently.
+    for _ in range(args.repeats):
+        for title, (path, measure) in cases.items():
+            machine.set_cache(path, args.cache)
+            samples[title].append(measure())
+    rates = {title: statistics.median(each) for title, each in samples.items()}
+    lines = [
+        [title, f"{rate / 1e9:.2f}", f"{rate / rates[CEILING]:.0%}"]
+        for title, rate in rates.items()
+    ]
+    print(f"## {workload.name}, {args.cache}: {workload.data_bytes / 1e9:.3g} GB\n")
+    print(report.table(["Into", "GB/s read", "Of ceiling"], lines), end="\n\n")
+
+    def ratio(first: str, second: str) -> float | None:
+        return rates[first] / rates[second] if {first, second} <= rates.keys() else None
+
+    verdicts = [("Vulkan: share of CUDA's rate", ratio("vulkan", "cuda"), 0.7)]
+    for form in workload.files:
+        plain = f"discard, {form}"
+        verdicts.append(
+            (
+                f"{form} to bfloat16: share of the plain rate",
+                ratio(f"{plain} to bfloat16", plain),
+                0.8,
+            )
+        )
+        if args.cache == "cold":
+            verdicts.append((f"{form}, cold: share of the ceiling", ratio(plain, CEILING), 0.95))
+    judged = [targets.verdict_of(name, value, "at least", bound) for name, value, bound in verdicts]
+    print(targets.section(judged, args.scale))
+
+
+if __name__ == "__main__":
+    main()
