@@ -11,15 +11,25 @@ target_include_directories(tensorlift_vulkan_tests SYSTEM PRIVATE ${TENSORLIFT_V
 target_link_libraries(tensorlift_vulkan_tests PRIVATE tensorlift_conformance)
 add_dependencies(tensorlift_vulkan_tests vulkan_example)
 
+string(JOIN : checks VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
+                     VALIDATION_CHECK_ENABLE_SYNCHRONIZATION_VALIDATION_QUEUE_SUBMIT)
+set(environment
+  VK_LAYER_ENABLES=${checks}
+  LSAN_OPTIONS=print_suppressions=0:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp
+  TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/races.supp
+  TENSORLIFT_VULKAN_EXAMPLE=$<TARGET_FILE:vulkan_example>)
+
 # A few processes rather than one for each case, since the layers are slow to load.
 function(add_vulkan_test name filter)
   add_test(NAME vulkan.${name} COMMAND tensorlift_vulkan_tests --gtest_filter=${filter})
-  string(JOIN : checks VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
-                       VALIDATION_CHECK_ENABLE_SYNCHRONIZATION_VALIDATION_QUEUE_SUBMIT)
-  set(environment VK_LAYER_ENABLES=${checks} TENSORLIFT_VULKAN_EXAMPLE=$<TARGET_FILE:vulkan_example>)
   set_tests_properties(vulkan.${name} PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")
 endfunction()
 
-add_vulkan_test(conformance */Conformance.*)
-add_vulkan_test(example *Example*)
-add_vulkan_test(others -*/Conformance.*:*Example*)
+if(TENSORLIFT_SANITIZE STREQUAL "thread")
+  # This sanitizer slows the layers down badly, so it gets the short tests with threads.
+  add_vulkan_test(threads *SeveralThreads*:*NeverEnd*:*Mutex*)
+else()
+  add_vulkan_test(conformance */Conformance.*)
+  add_vulkan_test(example *Example*)
+  add_vulkan_test(others -*/Conformance.*:*Example*)
+endif()

@@ -21,7 +21,8 @@ void fail_every_call(VkResult code, bool lasting, ErrorKind kind, const Strings&
     options.transfer.host_budget = kMinHostBudget;
     calls = 0;
     driver.interfere = [&](std::string_view) {
-      return ++calls == failing || (lasting && calls > failing) ? code : VK_SUCCESS;
+      ++calls;
+      return calls == failing || (lasting && calls > failing) ? code : VK_SUCCESS;
     };
     const auto error = error_of([&] { EXPECT_TRUE(holds(checkpoint.load(options), arrays)); });
     driver.interfere = nullptr;
