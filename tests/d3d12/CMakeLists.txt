@@ -10,6 +10,15 @@ else()
 endif()
 target_link_libraries(tensorlift_d3d12_tests PRIVATE tensorlift_conformance GTest::gtest_main)
 
+set(environment VKD3D_DEBUG=err)
+set(filter *)
+if(TENSORLIFT_SANITIZE)
+  list(APPEND environment LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/leaks.supp
+                          TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/races.supp)
+  # It reaches no code that the others miss, and shadowing a GiB is slow.
+  set(filter -*Gibibyte*)
+endif()
+
 # One process, because starting the driver takes longer than most tests.
-add_test(NAME d3d12 COMMAND tensorlift_d3d12_tests)
-set_tests_properties(d3d12 PROPERTIES TIMEOUT 300 ENVIRONMENT VKD3D_DEBUG=err)
+add_test(NAME d3d12 COMMAND tensorlift_d3d12_tests --gtest_filter=${filter})
+set_tests_properties(d3d12 PROPERTIES TIMEOUT 300 ENVIRONMENT "${environment}")

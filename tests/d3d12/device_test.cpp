@@ -12,34 +12,26 @@ std::shared_ptr<Device> open_staged() {
   return open_d3d12_device(0, {.force_staging = true});
 }
 
-// The suite expects every call to give the same ID3D12Device while one of its buffers lives.
-class Application : public testing::Environment {
- public:
-  static std::shared_ptr<Device> open_adopted() {
-    if (!device) {
-      const d3d12::Adapter adapter = d3d12::find_adapters().front();
-      d3d12::check_available(d3d12::receive(device, adapter.create_device), "there is no device");
-    }
-    return adopt_d3d12_device(device.get(), direct_queue_of(*device).get(),
-                              {.force_staging = true});
-  }
-
-  void TearDown() override { device.reset(); }
-
-  static inline Ref<ID3D12Device> device;
-};
-
-const testing::Environment* const kApplication = testing::AddGlobalTestEnvironment(new Application);
+// The suite expects every call to give the same ID3D12Device, so it lasts as long as the process.
+std::shared_ptr<Device> open_adopted() {
+  static ID3D12Device* const callers = [] {
+    Ref<ID3D12Device> created;
+    d3d12::check_available(d3d12::receive(created, d3d12::find_adapters().front().create_device),
+                           "there is no device");
+    return created.release();
+  }();
+  return adopt_d3d12_device(callers, direct_queue_of(*callers).get(), {.force_staging = true});
+}
 
 INSTANTIATE_TEST_SUITE_P(D3D12, Conformance, testing::Values(Backend{"d3d12:0"}));
 INSTANTIATE_TEST_SUITE_P(D3D12Staged, Conformance,
                          testing::Values(Backend{"d3d12:0", open_staged}));
 INSTANTIATE_TEST_SUITE_P(D3D12Adopted, Conformance,
-                         testing::Values(Backend{"d3d12:0", Application::open_adopted}));
+                         testing::Values(Backend{"d3d12:0", open_adopted}));
 INSTANTIATE_TEST_SUITE_P(D3D12, Direct3D, testing::Values(Backend{"d3d12:0", open_staged}));
 
 D3D12_HEAP_PROPERTIES heap_of(const Buffer& buffer) {
-  D3D12_HEAP_PROPERTIES heap{};
+  D3D12_HEAP_PROPERTIES heap = d3d12::kDefaultHeap;
   D3D12_HEAP_FLAGS flags{};
   EXPECT_EQ(resource_of(buffer).GetHeapProperties(&heap, &flags), S_OK);
   return heap;

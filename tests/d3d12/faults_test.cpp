@@ -21,7 +21,7 @@ class Direct3DFaults : public Direct3D {
     if (!device) return;
     hooks->intercept<RemovedReason>([this](const auto&) { return reason.load(); });
     queue = direct_queue_of(*native);
-    queue_hooks.emplace(*queue);
+    queue_hooks = std::make_unique<Hooks>(*queue);
     adopt({.force_staging = true}, queue.get());
   }
 
@@ -40,7 +40,7 @@ class Direct3DFaults : public Direct3D {
   const Arrays arrays = arrays_of({300 * kKiB, 12});
   std::atomic<HRESULT> reason = S_OK;
   Ref<ID3D12CommandQueue> queue;
-  std::optional<Hooks> queue_hooks;
+  std::unique_ptr<Hooks> queue_hooks;
 };
 
 INSTANTIATE_TEST_SUITE_P(D3D12, Direct3DFaults, testing::Values(Backend{"d3d12:0"}));

@@ -1,7 +1,7 @@
 // What a program that uses Direct3D 12 itself would have.
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "d3d12/hooks.h"
 #include "support/conformance.h"
@@ -37,7 +37,7 @@ class Direct3D : public Conformance {
     if (!device) return;
     opened = device;
     native = &native_of(*device);
-    hooks.emplace(*native);
+    hooks = std::make_unique<Hooks>(*native);
   }
 
   void TearDown() override { device.reset(); }
@@ -65,7 +65,7 @@ class Direct3D : public Conformance {
 
   std::shared_ptr<Device> opened;
   ID3D12Device* native = nullptr;
-  std::optional<Hooks> hooks;
+  std::unique_ptr<Hooks> hooks;
 };
 
 }  // namespace tensorlift::test

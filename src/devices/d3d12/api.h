@@ -26,6 +26,8 @@ const GUID& iid_of() {
 #endif
 }
 
+inline constexpr D3D12_HEAP_PROPERTIES kDefaultHeap{D3D12_HEAP_TYPE_DEFAULT, {}, {}, 0, 0};
+
 struct Releaser {
   void operator()(IUnknown* object) const { object->Release(); }
 };

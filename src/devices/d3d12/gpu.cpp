@@ -80,8 +80,7 @@ void Gpu::check(HRESULT result, std::string_view action) const {
 
 Ref<ID3D12Resource> Gpu::create_buffer(std::uint64_t width_bytes, Heap heap,
                                        D3D12_RESOURCE_FLAGS flags) const {
-  D3D12_HEAP_PROPERTIES properties{};
-  properties.Type = D3D12_HEAP_TYPE_DEFAULT;
+  D3D12_HEAP_PROPERTIES properties = kDefaultHeap;
   if (heap == Heap::cached) {
     properties.Type = D3D12_HEAP_TYPE_CUSTOM;
     properties.CPUPageProperty = D3D12_CPU_PAGE_PROPERTY_WRITE_BACK;

@@ -121,6 +121,7 @@ std::vector<Adapter> find_adapters() {
     adapters.push_back({fmt::format("{} through vkd3d", properties_of(device).deviceName),
                         memory_of(device), adapters.size(),
                         [instance, device](const GUID& iid, void** out) {
+                          // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization)
                           vkd3d_device_create_info info{};
                           info.type = VKD3D_STRUCTURE_TYPE_DEVICE_CREATE_INFO;
                           info.minimum_feature_level = D3D_FEATURE_LEVEL_11_0;

@@ -1,6 +1,8 @@
 // Windows' own Direct3D 12, with adapters from DXGI.
 #include <array>
 #include <bit>
+#include <mutex>
+#include <utility>
 
 #include "base/system.h"
 #include "devices/d3d12/platform.h"
@@ -24,6 +26,21 @@ const Driver& driver() {
           SharedLibrary("dxgi.dll").symbol("CreateDXGIFactory1")),
   };
   return loaded;
+}
+
+// A factory is slow to create, so one serves until the adapters change. It is never released at
+// exit, when DXGI may be gone.
+Ref<IDXGIFactory6> current_factory() {
+  static std::mutex mutex;
+  static IDXGIFactory6* kept = nullptr;
+  const std::scoped_lock lock(mutex);
+  if (kept == nullptr || !kept->IsCurrent()) {
+    Ref<IDXGIFactory6> factory;
+    check_available(receive(factory, driver().create_factory),
+                    "DXGI 1.6, which needs Windows 10 version 1803, did not start");
+    const Ref<IDXGIFactory6> stale(std::exchange(kept, factory.release()));
+  }
+  return add_ref(*kept);
 }
 
 std::string description_of(const DXGI_ADAPTER_DESC1& desc) {
@@ -68,9 +85,7 @@ class EventSleeper final : public Sleeper {
 }  // namespace
 
 std::vector<Adapter> find_adapters() {
-  Ref<IDXGIFactory6> factory;
-  check_available(receive(factory, driver().create_factory),
-                  "DXGI 1.6, which needs Windows 10 version 1803, did not start");
+  const Ref<IDXGIFactory6> factory = current_factory();
   std::vector<Adapter> adapters;
   std::vector<Adapter> software;
   for (UINT index = 0;; ++index) {

@@ -38,10 +38,10 @@ D3D12_HEAP_PROPERTIES check_copy(const Gpu& gpu, Direction direction, const Copy
     fail(ErrorKind::invalid_argument, "cannot copy {} bytes at offset {} of a resource of {}",
          copy.size_bytes, offset, desc.Width);
   }
-  D3D12_HEAP_PROPERTIES heap{};
+  D3D12_HEAP_PROPERTIES heap = kDefaultHeap;
   D3D12_HEAP_FLAGS flags{};
   // A reserved resource has no heap of its own.
-  if (FAILED(resource->GetHeapProperties(&heap, &flags))) return {};
+  if (FAILED(resource->GetHeapProperties(&heap, &flags))) return kDefaultHeap;
   const bool writes = direction == Direction::to_device;
   if (heap.Type == (writes ? D3D12_HEAP_TYPE_UPLOAD : D3D12_HEAP_TYPE_READBACK)) {
     fail(ErrorKind::invalid_argument, "Direct3D cannot copy {} heap; use a DEFAULT one",
