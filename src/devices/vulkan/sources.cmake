@@ -9,7 +9,8 @@ set(vulkan_headers ${TENSORLIFT_VULKAN_HEADERS})
 if(CMAKE_CROSSCOMPILING)
   # Their folder may hold the C library of the build machine too.
   set(vulkan_headers ${CMAKE_CURRENT_BINARY_DIR}/vulkan_headers)
-  file(GLOB vulkan_folders ${TENSORLIFT_VULKAN_HEADERS}/vulkan ${TENSORLIFT_VULKAN_HEADERS}/vk_video)
+  file(GLOB vulkan_folders ${TENSORLIFT_VULKAN_HEADERS}/vulkan
+                           ${TENSORLIFT_VULKAN_HEADERS}/vk_video)
   file(COPY ${vulkan_folders} DESTINATION ${vulkan_headers} FILES_MATCHING PATTERN *.h)
 endif()
 
