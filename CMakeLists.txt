@@ -38,8 +38,9 @@ include(Dependencies)
 # What the project's own targets need to use the private headers.
 add_library(tensorlift_internal INTERFACE)
 target_include_directories(tensorlift_internal INTERFACE src)
-target_link_libraries(tensorlift_internal INTERFACE fmt::fmt-header-only
-                                                    nlohmann_json::nlohmann_json)
+# What is shipped must not need libfmt. A sanitized build is not, and compiles much sooner with it.
+target_link_libraries(tensorlift_internal INTERFACE nlohmann_json::nlohmann_json
+                      $<IF:$<BOOL:${TENSORLIFT_SANITIZE}>,fmt::fmt,fmt::fmt-header-only>)
 if(MSVC)
   target_compile_options(tensorlift_internal INTERFACE /W4 /utf-8 /permissive- /Zc:preprocessor
                          /bigobj $<$<BOOL:${TENSORLIFT_WERROR}>:/WX>)
@@ -58,7 +59,9 @@ endif()
 if(TENSORLIFT_TESTS)
   enable_testing()
   add_subdirectory(tests)
-  add_subdirectory(bench)
+  if(NOT WIN32)  # The benchmarks need Linux.
+    add_subdirectory(bench)
+  endif()
 endif()
 if(TENSORLIFT_FUZZ)
   add_subdirectory(tests/fuzz)

@@ -1,4 +1,5 @@
 // CRC-32: what it catches, and the ways to go without it.
+#include "base/crc32.h"
 #include "support/checks.h"
 
 namespace tensorlift::test {
@@ -85,6 +86,13 @@ TEST(Checksum, CoversThePickle) {
   bytes.at(bytes.find("layer0")) = 'p';
   EXPECT_ERROR(open_bytes(bytes), corrupt, kFileName, "data.pkl", "CRC");
   EXPECT_EQ(open_bytes(bytes, {.verify = false}).tensors().at(0).name, "payer0.weight");
+}
+
+TEST(ChecksumJoin, TakesLengthsBeyond32Bits) {
+  constexpr std::size_t kRunBytes = 1000 * kMiB;
+  std::uint32_t stepwise = 0x1234;
+  for (int run = 0; run < 5; ++run) stepwise = crc32_join(stepwise, run == 4 ? 7 : 0, kRunBytes);
+  EXPECT_EQ(crc32_join(0x1234, 7, 5 * kRunBytes), stepwise);
 }
 
 }  // namespace

@@ -73,7 +73,7 @@ void FileSource::check_unchanged() const {
 }
 
 std::shared_ptr<std::byte> FileSource::map() const {
-  const std::shared_ptr<std::byte> whole = map_whole();
+  std::shared_ptr<std::byte> whole = map_whole();
   check_unchanged();
   if (!whole || preserved_copy()) return nullptr;
   return {whole, whole.get() + start_};
