@@ -26,16 +26,11 @@ def _rate_of(*command: str | Path) -> float:
     return float(json.loads(subprocess.check_output(command))["bytes_per_second"])
 
 
-def _ceiling(path: str, cache: str) -> float:
-    """Plain reads into reused buffers, at the best of several settings."""
-    rates = []
-    for setting in ceilings.INTO_SLOTS[cache]:
-        machine.set_cache(path, cache)
-        read = ceilings.into_slots(path, "discard", **setting)
-        start = time.perf_counter()
-        read()
-        rates.append(Path(path).stat().st_size / (time.perf_counter() - start))
-    return max(rates)
+def _plain_reads(path: str, setting: dict[str, int]) -> float:
+    read = ceilings.into_slots(path, "discard", **setting)
+    start = time.perf_counter()
+    read()
+    return Path(path).stat().st_size / (time.perf_counter() - start)
 
 
 def _cases(
@@ -43,7 +38,10 @@ def _cases(
 ) -> dict[str, tuple[str, Callable[[], float]]]:
     """By title: the file that a case reads, and what measures it."""
     flat, discard = files["safetensors"], args.build / "bench" / "discard"
-    cases = {CEILING: (flat, partial(_ceiling, flat, args.cache))}
+    cases = {
+        f"{CEILING} {number}": (flat, partial(_plain_reads, flat, setting))
+        for number, setting in enumerate(ceilings.INTO_SLOTS[args.cache])
+    }
     for form, path in files.items():
         cases[f"discard, {form}"] = path, partial(_rate_of, discard, path)
         if is_fp32:
@@ -78,6 +76,7 @@ def main() -> None:
             machine.set_cache(path, args.cache)
             samples[title].append(measure())
     rates = {title: statistics.median(each) for title, each in samples.items()}
+    rates[CEILING] = max(rates.pop(title) for title in cases if title.startswith(CEILING))
     lines = [
         [title, f"{rate / 1e9:.2f}", f"{rate / rates[CEILING]:.0%}"]
         for title, rate in rates.items()

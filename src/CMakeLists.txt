@@ -1,6 +1,9 @@
+# The x86 files choose their instructions at run time, in a way that only GCC and Clang have.
 set(crc ${TENSORLIFT_CRC})
-if(crc STREQUAL "libdeflate" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT WIN32)
-  set(crc x86)
+set(vectors portable)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT WIN32)
+  string(REPLACE libdeflate x86 crc ${crc})
+  set(vectors x86)
 endif()
 
 add_library(tensorlift STATIC
@@ -53,6 +56,7 @@ add_library(tensorlift STATIC
   source/memory_source.cpp
   transfer/compare.cpp
   transfer/convert.cpp
+  transfer/convert_${vectors}.cpp
   transfer/crew.cpp
   transfer/drain.cpp
   transfer/ring.cpp

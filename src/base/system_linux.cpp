@@ -13,6 +13,8 @@
 namespace tensorlift {
 namespace {
 
+constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+
 std::uint64_t status_bytes(std::string_view field) {
   std::ifstream status("/proc/self/status");
   std::uint64_t kib = 0;
@@ -48,7 +50,6 @@ bool stderr_is_terminal() {
 }
 
 void prefer_huge_pages(std::span<std::byte> bytes) {
-  constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
   if (bytes.size() < kHugePageBytes) return;
   // Rounding outwards lets neighbouring allocations merge into one region and share the huge page
   // between them. The call fails, harmlessly, on kernels without huge pages.
@@ -58,13 +59,20 @@ void prefer_huge_pages(std::span<std::byte> bytes) {
 }
 
 Pages::Pages(std::size_t size_bytes) {
+  // A direct read into a huge page is one segment for the disk, instead of 512.
+  const std::size_t spare = size_bytes % kHugePageBytes == 0 ? kHugePageBytes : 0;
   void* data =
-      mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      mmap(nullptr, size_bytes + spare, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) {
     fail(ErrorKind::out_of_memory, "the host is out of memory: cannot allocate {} bytes",
          size_bytes);
   }
-  bytes_ = {static_cast<std::byte*>(data), size_bytes};
+  const std::size_t lead = spare == 0 ? 0 : (0 - reinterpret_cast<std::uintptr_t>(data)) % spare;
+  bytes_ = {static_cast<std::byte*>(data) + lead, size_bytes};
+  if (spare == 0) return;
+  if (lead != 0) munmap(data, lead);
+  munmap(bytes_.data() + size_bytes, spare - lead);
+  prefer_huge_pages(bytes_);
 }
 
 Pages::~Pages() {

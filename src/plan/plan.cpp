@@ -21,6 +21,8 @@ constexpr std::uint64_t kGoodBufferBytes = 256 * kKiB;
 constexpr unsigned kMaxWorkers = 16;
 constexpr std::uint64_t kMinColdBytes = 8 * kMiB;
 constexpr std::size_t kColdSamples = 8;
+// As many as can have slots of a whole huge page, which a disk fills several times faster.
+constexpr unsigned kColdWorkers = kMaxRingBytes / 2 / kMaxBufferBytes;
 // A request has a round trip to pay for.
 constexpr std::uint64_t kGoodRequestBytes = 2 * kMiB;
 constexpr std::uint64_t kMaxRequestBytes = 16 * kMiB;
@@ -138,7 +140,8 @@ Sizing size_workers(const Demand& demand, const TransferOptions& options) {
   const std::uint64_t buffers =
       (demand.inflates || demand.casts ? 3U : 2U) + (demand.remote ? 2U : 0U);
   const std::uint64_t fixed = demand.inflates ? Inflater::kMemoryBytes : 0;
-  const unsigned useful = demand.cold || demand.remote ? kMaxWorkers : usable_cpus();
+  const unsigned useful =
+      demand.remote ? kMaxWorkers : (demand.cold ? kColdWorkers : usable_cpus());
   const unsigned allowed = options.threads != 0 ? options.threads : useful;
   const std::uint64_t good = demand.remote ? kGoodRequestBytes : kGoodBufferBytes;
   const std::uint64_t affordable = options.host_budget / (buffers * good + fixed);

@@ -129,6 +129,11 @@ void swap_bytes(std::span<std::byte> bytes, DType dtype) {
 }
 
 void cast(std::span<const std::byte> in, DType from, std::byte* out, DType to) {
+  if (from == DType::float32 && to == DType::bfloat16) {
+    const std::size_t done = cast_front_to_bfloat16(in, out);
+    in = in.subspan(done);
+    out += done / 2;
+  }
   switch (from) {
     case DType::float64:
       if (to != DType::float32) return cast_from<double>(in, out, to, round_to_odd);

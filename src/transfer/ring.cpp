@@ -19,6 +19,19 @@ std::span<std::byte> Ring::acquire() {
   return slot.staging->bytes();
 }
 
+void Ring::add(const Copy& copy) {
+  std::vector<Copy>& copies = slots_[current_].copies;
+  if (!copies.empty()) {
+    Copy& last = copies.back();
+    if (last.buffer == copy.buffer && last.buffer_offset + last.size_bytes == copy.buffer_offset &&
+        last.staging_offset + last.size_bytes == copy.staging_offset) {
+      last.size_bytes += copy.size_bytes;
+      return;
+    }
+  }
+  copies.push_back(copy);
+}
+
 void Ring::submit(const Job& job) {
   Slot& slot = slots_[current_];
   if (!relayed_) {

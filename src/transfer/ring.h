@@ -26,7 +26,8 @@ class Ring {
   std::span<std::byte> acquire();
 
   // Adds a copy out of the current slot.
-  void add(const Copy& copy) { slots_[current_].copies.push_back(copy); }
+  // One that continues the copy before it joins that.
+  void add(const Copy& copy);
 
   // Starts the copies that were added. Errors will name `job`.
   void submit(const Job& job);

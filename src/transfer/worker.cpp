@@ -25,6 +25,9 @@ void Worker::run(const Job& job) {
     const bool cold = job.source->is_cold(job.file_offset, job.size_bytes);
     // A direct read needs memory aligned as the file offset is, which a tensor's is not.
     if (to_host_ && job.span_count == 1 && !job.casts && !cold) return read_in_place(job);
+    if (job.span_count == 1 && job.casts && !cold && !job.source->is_remote()) {
+      return cast_in_steps(job);
+    }
     read_through_buffer(job, cold);
   });
 }
@@ -39,6 +42,21 @@ void Worker::read_in_place(const Job& job) {
   const std::span out(host_address(span.block, span.block_offset), span.size_bytes);
   read_and_checksum(job, out);
   if (context_.storage_of(block).big_endian) swap_bytes(out, block.saved);
+  context_.done_bytes += span.size_bytes;
+}
+
+// Each step reuses the front of the scratch buffer, which so stays in the core's cache.
+void Worker::cast_in_steps(const Job& job) {
+  const Span& span = context_.plan.spans[job.first_span];
+  begin_output();
+  for (std::uint64_t done = 0; done < span.size_bytes; done += kCacheStepBytes) {
+    const auto part =
+        scratch().first(std::min<std::uint64_t>(kCacheStepBytes, span.size_bytes - done));
+    job.source->read_at(job.file_offset + done, part);
+    checksum(job.first_span, part);
+    deliver(span.block, span.block_offset + done, part, false);
+  }
+  if (ring_) ring_->submit(job);
   context_.done_bytes += span.size_bytes;
 }
 

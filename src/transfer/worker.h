@@ -21,6 +21,7 @@ class Worker {
 
  private:
   void read_in_place(const Job& job);
+  void cast_in_steps(const Job& job);
   void read_through_buffer(const Job& job, bool cold);
   void inflate(const Job& job);
 

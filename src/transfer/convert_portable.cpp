@@ -1,0 +1,10 @@
+// For processors with no vector code of the project's own: the compiler's does all of a cast.
+#include "transfer/convert.h"
+
+namespace tensorlift {
+
+std::size_t cast_front_to_bfloat16(std::span<const std::byte> /*in*/, std::byte* /*out*/) {
+  return 0;
+}
+
+}  // namespace tensorlift
