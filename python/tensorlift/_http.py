@@ -73,7 +73,7 @@ class HttpStore:
         return int(found[3])
 
     async def _open(self) -> IO[bytes] | None:
-        """A GET, because a signed URL allows no HEAD. Returns a copy, if the answer is the whole."""
+        """A GET, because a signed URL allows no HEAD. Returns a copy, if it gets the whole."""
         async with await self._request(0, 1) as response:
             self._check_status(response)
             if response.status == 206:

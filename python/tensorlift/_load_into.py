@@ -79,7 +79,9 @@ def load_into(
             match.check(strict)
             home = HOST
             if team.device_type is not None:
-                team.materialize(module, match.tensors, target and target.device, new_dtype)
+                team.materialize(
+                    module, match.tensors, target.device if target else None, new_dtype
+                )
                 home = _target(checkpoint, team.device_type)
             pairs, destinations = _prepare(
                 checkpoint, module, match, target, home, new_dtype, settings

@@ -73,7 +73,7 @@ class Team:
         if failure := self._spread(None):
             raise failure
 
-    def _spread(self, failure: Exception | None) -> Exception | None:
+    def _spread(self, failure: BaseException | None) -> BaseException | None:
         for ranks, group in self._groups:
             failure = next(filter(None, _gather(failure, ranks, group)), None)
         return failure

@@ -92,7 +92,7 @@ def check_failures(shard):
     is_last = distributed.get_rank() == last
     module = shard(model())
     with pytest.raises(
-        OSError if is_last else tensorlift.Error, match=None if is_last else f"rank {last}.*absent"
+        OSError if is_last else tensorlift.Error, match=None if is_last else rf"rank {last}.*absent"
     ):
         tensorlift.load_into(module, FOLDER / ("absent" if is_last else "zip"))
     with pytest.raises(tensorlift.CorruptError, match='"table".*checksum'):  # One rank reads it.

@@ -26,7 +26,10 @@ http {{
     root {root};
     location /whole/ {{ alias {root}/; max_ranges 0; }}
     location /moved/ {{ absolute_redirect off; rewrite ^/moved/(.*) /$1 redirect; }}
-    location /private/ {{ alias {root}/; if ($http_authorization != "Bearer key") {{ return 403; }} }}
+    location /private/ {{
+      alias {root}/;
+      if ($http_authorization != "Bearer key") {{ return 403; }}
+    }}
     location /broken/ {{ return 503; }}
   }}
 }}

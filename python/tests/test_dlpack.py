@@ -64,7 +64,8 @@ def test_jax_takes_a_pt_file_without_torch(write):
     code = (
         "import sys; sys.modules['torch'] = None\n"
         "import jax.numpy, tensorlift\n"
-        "array = jax.numpy.from_dlpack(tensorlift.safe_open(sys.argv[1], 'dlpack').get_tensor('w'))\n"
+        "file = tensorlift.safe_open(sys.argv[1], 'dlpack')\n"
+        "array = jax.numpy.from_dlpack(file.get_tensor('w'))\n"
         "print(array.dtype, array.tolist())"
     )
     path = write(saved({"w": torch.tensor([[1.5, 2], [3, 4]]).bfloat16().t()}))

@@ -4,7 +4,7 @@ A test that uses `device`, `kind` or `panel` runs once for each kind in fake.KIN
 that `@pytest.mark.kinds(...)` names. Each kind gets a process of its own. To run one kind in this
 process instead, as for a debugger, set TENSORLIFT_TEST_DEVICE to its name.
 
-Newer torches run `backward` on a PrivateUse1 device only under a new name: use the kind "renamed" for it.
+Newer torches run `backward` on a PrivateUse1 device only under a new name: the kind "renamed".
 """
 
 import gc

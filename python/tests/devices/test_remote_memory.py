@@ -1,4 +1,4 @@
-"""A remote file reaches a device within the host budget. TENSORLIFT_TEST_MODEL_MIB sets its size."""
+"""A remote file reaches a device in little RAM. TENSORLIFT_TEST_MODEL_MIB sets its size."""
 
 import os
 
