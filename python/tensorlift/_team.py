@@ -1,6 +1,7 @@
 """The ranks that fill one model of DTensors together."""
 
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -11,8 +12,10 @@ from . import _filling, _native
 from ._errors import ArgumentError, Error, UnsupportedError
 from ._progress import Meter
 from ._settings import Settings
-from ._slicing import narrow, views_of
+from ._slicing import View, narrow, views_of
 from ._units import tensor_subject
+
+_WHOLE_BYTES = 256 << 10  # Up to this size, a tensor is never worth sharing out in pieces.
 
 
 def is_dtensor(value: object) -> bool:
@@ -115,12 +118,15 @@ class Team:
             parts = {part.key: part for part in self._parts(checkpoint, named)}
         sends = [self._share_out(parts, ranks, group) for ranks, group in self._groups]
         with self.agreeing():
-            cut = [part for part in parts.values() if part.view is not None]
-            whole = [part for part in parts.values() if part.view is None]
             meter.expect(sum(part.size_bytes for part in parts.values()))
-            sliced = checkpoint.slices([part.view for part in cut if part.view])
-            for source, group in ((sliced, cut), (checkpoint, whole)):
-                _filling.fill(source, [(p.name, p.tensor) for p in group], settings, meter)
+            plain = [part for part in parts.values() if part.view]
+            sliced = checkpoint.slices([part.view for part in plain if part.view])
+            # Pieces of one tensor are told apart by the names that the core gives them.
+            names = [name for name, *_ in sliced.tensors()]
+            tensors = [part.tensor for part in plain]
+            _filling.fill(sliced, list(zip(names, tensors, strict=True)), settings, meter)
+            special = [(part.name, part.tensor) for part in parts.values() if not part.view]
+            _filling.fill(checkpoint, special, settings, meter)
         for (_, group), shared in reversed(list(zip(self._groups, sends, strict=True))):
             for tensor, reader in shared:  # As bytes, because gloo lacks several dtypes.
                 torch.distributed.broadcast(tensor.view(-1).view(torch.uint8), reader, group)
@@ -129,7 +135,7 @@ class Team:
         views = views_of(checkpoint, [name for name, _ in named])
         for (name, tensor), view in zip(named, views, strict=True):
             if not is_dtensor(tensor):
-                yield _Part(checkpoint, name, tensor.detach(), None)
+                yield _Part(checkpoint.name, name, tensor.detach(), view)
                 continue
             sharded: Any = tensor
             subject = f"{checkpoint.name}: {tensor_subject(name)}"
@@ -137,7 +143,7 @@ class Team:
                 raise UnsupportedError(f"{subject} is not a plain dense tensor, as a DTensor needs")
             if sharded.device_mesh.get_coordinate() is not None:
                 own = narrow(view, _own_part(sharded, subject))[0]
-                yield _Part(checkpoint, name, sharded._local_tensor.detach(), own)
+                yield _Part(checkpoint.name, name, sharded._local_tensor.detach(), own)
 
     def _share_out(
         self, parts: dict[Hashable, "_Part"], ranks: Sequence[int], group: Any
@@ -152,27 +158,50 @@ class Team:
         ]
         offers = _gather(offered, ranks, group)
         common = set(offers[0]).intersection(*offers[1:])
+        wanted = [parts.pop(key) for key in offers[0] if key in common]
+        fair_bytes = max(sum(part.size_bytes for part in wanted) // len(ranks), _WHOLE_BYTES)
+        pieces = [
+            piece
+            for part in wanted
+            for piece in (part.split(len(ranks)) if part.size_bytes > fair_bytes else [part])
+        ]
         loads = dict.fromkeys(ranks, 0)
         shared = []
-        for key in sorted(
-            (key for key in offers[0] if key in common), key=lambda key: -parts[key].size_bytes
-        ):
+        for piece in sorted(pieces, key=lambda piece: -piece.size_bytes):
             reader = min(loads, key=loads.__getitem__)
-            loads[reader] += parts[key].size_bytes
-            shared.append((parts[key].tensor, reader))
-            if reader != torch.distributed.get_rank():
-                del parts[key]
+            loads[reader] += piece.size_bytes
+            shared.append((piece.tensor, reader))
+            if reader == torch.distributed.get_rank():
+                parts[piece.key] = piece
         return shared
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Part:
-    def __init__(
-        self, checkpoint: _native.Checkpoint, name: str, tensor: torch.Tensor, view: Any
-    ) -> None:
-        self.name, self.tensor, self.view = name, tensor, view
-        self.size_bytes = tensor.numel() * tensor.element_size()
-        # Equal on ranks that want the same bytes.
-        self.key: Hashable = (checkpoint.name, name, view and tuple(view), str(tensor.dtype))
+    """A tensor of this rank's, and where in the file its values are."""
+
+    file: str
+    name: str
+    tensor: torch.Tensor
+    view: View | None  # None unless the file's tensor is plain.
+
+    @property
+    def size_bytes(self) -> int:
+        return self.tensor.numel() * self.tensor.element_size()
+
+    @property
+    def key(self) -> Hashable:
+        """Equal on ranks that want the same bytes."""
+        return self.file, self.name, self.view and tuple(self.view), str(self.tensor.dtype)
+
+    def split(self, count: int) -> list["_Part"]:
+        if self.view is None:
+            return [self]
+        step = -(-len(self.tensor) // count)
+        cuts = [slice(start, start + step) for start in range(0, len(self.tensor), step)]
+        return [
+            _Part(self.file, self.name, self.tensor[cut], narrow(self.view, cut)[0]) for cut in cuts
+        ]
 
 
 def _gather(value: Any, ranks: Sequence[int], group: Any) -> list[Any]:

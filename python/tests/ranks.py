@@ -91,9 +91,8 @@ def check_failures(shard):
     last = distributed.get_world_size() - 1
     is_last = distributed.get_rank() == last
     module = shard(model())
-    with pytest.raises(
-        OSError if is_last else tensorlift.Error, match=None if is_last else rf"rank {last}.*absent"
-    ):
+    words = "absent" if is_last else f"rank {last} failed: FileNotFoundError"
+    with pytest.raises(FileNotFoundError if is_last else tensorlift.Error, match=words):
         tensorlift.load_into(module, FOLDER / ("absent" if is_last else "zip"))
     with pytest.raises(tensorlift.CorruptError, match='"table".*checksum'):  # One rank reads it.
         tensorlift.load_into(module, FOLDER / "damaged")

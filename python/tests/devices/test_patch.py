@@ -107,7 +107,7 @@ def test_a_model_reaches_the_device_without_ram(weights, device, panel, habit, p
     torch.empty(1, device="meta").normal_()  # torch imports much of itself for this.
     with tensorlift.patch(device, host_budget=BUDGET), HostGauge() as gauge:
         model = habit(path, place)
-    assert gauge.rise_bytes < WIDE_BYTES / 4
+    assert gauge.rise_bytes < WIDE_BYTES / 3  # Less than either large tensor.
     assert panel.live_bytes - before == WIDE_BYTES
     assert_holds(model, state, device)
 
