@@ -83,7 +83,7 @@ int run(std::vector<std::string> words) {
   try {
     return dispatch(words);
   } catch (const std::exception& error) {
-    print_error(fmt::format("tensorlift: {}", error.what()));
+    print_error(std::string("tensorlift: ") + error.what());
     return kFailure;
   }
 }

@@ -19,7 +19,7 @@ void print_error(std::string_view line) {
   try {
     // Unlike stdio, fmt gives a Windows console UTF-16, which it shows whatever its code page.
     fmt::print(stderr, "{}\n", line);
-  } catch (const std::system_error&) {
+  } catch (const std::exception&) {
     return;
   }
 }

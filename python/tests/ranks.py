@@ -94,7 +94,7 @@ def check_failures(shard):
     words = "absent" if is_last else f"rank {last} failed: FileNotFoundError"
     with pytest.raises(FileNotFoundError if is_last else tensorlift.Error, match=words):
         tensorlift.load_into(module, FOLDER / ("absent" if is_last else "zip"))
-    with pytest.raises(tensorlift.CorruptError, match='"table".*checksum'):  # One rank reads it.
+    with pytest.raises(tensorlift.CorruptError, match=r'"table".*checksum'):  # One rank reads it.
         tensorlift.load_into(module, FOLDER / "damaged")
 
     def interrupt(*_):

@@ -126,7 +126,6 @@ class _Move:
             tensor = slot.tensor
             is_behind = self._device not in (None, tensor.device) and _can_follow(tensor)
             if is_behind and id(tensor) not in self._moved:
-                # One computed from the parameters, as weight_norm's is, has lost its graph anyway.
                 self._moved[id(tensor)] = tensor, tensor.detach().to(self._device)
             if id(tensor) in self._moved:
                 slot.assign(self._convert(tensor))
@@ -147,7 +146,11 @@ class _Move:
 
 
 def _can_follow(tensor: torch.Tensor) -> bool:
-    return backed.is_ordinary(tensor) and not tensor.is_meta
+    """An attribute computed from the parameters, as weight_norm's is, will be computed again. So it
+    leaves a device, without its graph, but is not worth the room on one."""
+    return (
+        backed.is_ordinary(tensor) and not tensor.is_meta and (tensor.is_leaf or not tensor.is_cpu)
+    )
 
 
 def _to(original: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
