@@ -1,5 +1,6 @@
 // The Direct3D 12 back end on a device that fails.
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 #include "d3d12/fixture.h"
@@ -12,6 +13,15 @@ constexpr auto kDeviceHung = static_cast<HRESULT>(0x887A0006);
 ULONG references_to(IUnknown& object) {
   object.AddRef();
   return object.Release();
+}
+
+// vkd3d's own thread holds a fence, and so its device, until a moment after signalling it.
+testing::AssertionResult references_fall_to(IUnknown& object, ULONG count) {
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    if (references_to(object) <= count) return testing::AssertionSuccess();
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return testing::AssertionFailure() << references_to(object) << " references, not " << count;
 }
 
 class Direct3DFaults : public Direct3D {
@@ -67,7 +77,7 @@ TEST_P(Direct3DFaults, RemovalEndsALoadWhoseFenceNeverMoves) {
     return reason.load();
   });
   EXPECT_ERROR(load(open_arrays(arrays)), device, kFileName, "d3d12:0 was removed");
-  EXPECT_EQ(references_to(*native), references);
+  EXPECT_TRUE(references_fall_to(*native, references));
 }
 
 // Windows sets every fence of a removed device to this value.
@@ -124,7 +134,7 @@ TEST_P(Direct3DFaults, AnyCallMayFailAndNothingLeaks) {
         load(checkpoint);
       });
       device.reset();
-      ASSERT_EQ(references_to(*native), references) << "at call " << failing;
+      ASSERT_TRUE(references_fall_to(*native, references)) << "at call " << failing;
       if (calls_left > 0) {
         EXPECT_FALSE(error);
         EXPECT_GT(failing, 6);
