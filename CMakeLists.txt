@@ -39,8 +39,12 @@ include(Dependencies)
 add_library(tensorlift_internal INTERFACE)
 target_include_directories(tensorlift_internal INTERFACE src)
 # What is shipped must not need libfmt. A sanitized build is not, and compiles much sooner with it.
-target_link_libraries(tensorlift_internal INTERFACE nlohmann_json::nlohmann_json
-                      $<IF:$<BOOL:${TENSORLIFT_SANITIZE}>,fmt::fmt,fmt::fmt-header-only>)
+if(TENSORLIFT_SANITIZE)
+  target_link_libraries(tensorlift_internal INTERFACE fmt::fmt)
+else()
+  target_link_libraries(tensorlift_internal INTERFACE fmt::fmt-header-only)
+endif()
+target_link_libraries(tensorlift_internal INTERFACE nlohmann_json::nlohmann_json)
 if(MSVC)
   target_compile_options(tensorlift_internal INTERFACE /W4 /utf-8 /permissive- /Zc:preprocessor
                          /bigobj $<$<BOOL:${TENSORLIFT_WERROR}>:/WX>)
