@@ -1,6 +1,5 @@
 // torch's zip format, and TorchScript archives, which share it.
 #include <algorithm>
-#include <future>
 
 #include "base/limits.h"
 #include "base/text.h"
@@ -13,7 +12,6 @@
 namespace tensorlift {
 namespace {
 
-constexpr std::size_t kManyRecords = 2000;
 constexpr std::string_view kPickleName = "data.pkl";
 constexpr std::uint64_t kNewestVersion = 10;
 
@@ -121,13 +119,6 @@ class ZipReader {
                    NodeId& root) {
     const auto first = static_cast<std::uint32_t>(manifest_.storages.size());
     {
-      // With many records, their headers take as long to read as the pickle does to parse.
-      const Source& source = archive_.source();
-      std::future<void> headers;
-      if (name == kPickleName && archive_.members().size() >= kManyRecords &&
-          !source.is_sequential() && !source.is_remote()) {
-        headers = std::async(std::launch::async, [this] { archive_.read_headers(); });
-      }
       const std::string bytes = read(name, extent);
       Cursor cursor(bytes, "the pickle");
       root = read_torch_pickle(manifest_, cursor);

@@ -163,30 +163,16 @@ void ZipArchive::check_name(const ZipMember& member) const {
   }
 }
 
-std::uint32_t ZipArchive::read_header_bytes(const ZipMember& member) const {
+Extent ZipArchive::locate(const ZipMember& member) const {
+  check_readable(member);
   const std::string header =
       read_range(source_, member.header_offset, kZipLocalHeaderBytes, "a record's header");
   if (!header.starts_with(kZipSignature)) {
     corrupt("the header of record {} is damaged; download or copy the file again",
             quote(member.name));
   }
-  return U32{kZipLocalHeaderBytes} + field<U16>(header, 26) + field<U16>(header, 28);
-}
-
-void ZipArchive::read_headers() {
-  header_bytes_.reserve(members_.size());
-  try {
-    for (const ZipMember& member : members_) header_bytes_.push_back(read_header_bytes(member));
-  } catch (const Error&) {
-    return;  // It matters only if that member is used.
-  }
-}
-
-Extent ZipArchive::locate(const ZipMember& member) const {
-  check_readable(member);
-  const auto id = static_cast<std::size_t>(&member - members_.data());
-  const U64 offset = member.header_offset +
-                     (id < header_bytes_.size() ? header_bytes_[id] : read_header_bytes(member));
+  const U64 offset =
+      member.header_offset + kZipLocalHeaderBytes + field<U16>(header, 26) + field<U16>(header, 28);
   if (checked_add(offset, member.stored_bytes) > member.next_offset) {
     corrupt("record {}, of {} bytes at offset {}, overlaps what begins at offset {}",
             quote(member.name), member.stored_bytes, offset, member.next_offset);

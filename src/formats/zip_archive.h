@@ -45,15 +45,10 @@ class ZipArchive {
   // Where the member's data lies. Reads its local header.
   Extent locate(const ZipMember& member) const;
 
-  // Reads every local header now, so that `locate` need not. It leaves any fault to `locate`, and
-  // may run beside anything but that.
-  void read_headers();
-
   // Throws unless the member's local header gives the name that the directory does.
   void check_name(const ZipMember& member) const;
 
  private:
-  std::uint32_t read_header_bytes(const ZipMember& member) const;
   void read_members(std::uint64_t count);
   void bound_members(std::uint64_t directory_offset);
 
@@ -61,7 +56,6 @@ class ZipArchive {
   std::string directory_;
   std::string keys_;
   std::vector<ZipMember> members_;
-  std::vector<std::uint32_t> header_bytes_;  // Of the first members, from `read_headers`.
   std::unordered_map<std::string_view, std::size_t> by_key_;
 };
 
