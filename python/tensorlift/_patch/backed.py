@@ -14,6 +14,7 @@ from .. import _native
 from .._blocks import Blocks
 from .._errors import Error
 from .._scratch import scratch_storage
+from .._swap import is_plain
 
 LARGE_BYTES = 256 << 10  # Below this, a temporary file costs more than the RAM that it saves.
 
@@ -44,8 +45,7 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
     """Dense, and of no class with rules of its own."""
     return (
         type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
-        and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        and is_plain(tensor)
         # The wrappers of vmap, grad and functionalization pass for plain tensors.
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         and not torch._is_functional_tensor(tensor)
