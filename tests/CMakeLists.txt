@@ -15,7 +15,9 @@ else()
 endif()
 
 # The library opens the driver by name, and so gets this one in any program that has it loaded.
-add_library(tensorlift_substitute SHARED driver/api.cpp driver/machine.cpp)
+add_library(tensorlift_substitute SHARED
+  driver/api.cpp driver/contexts.cpp driver/copies.cpp driver/machine.cpp driver/memory.cpp
+  $<$<PLATFORM_ID:Linux>:driver/fork_linux.cpp>)
 target_include_directories(tensorlift_substitute PUBLIC .)
 target_link_libraries(tensorlift_substitute PRIVATE tensorlift_internal)
 # As with the real driver, the library's declarations match these in their ABI, not in their names.

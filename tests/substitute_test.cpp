@@ -27,7 +27,7 @@ TEST(Substitute, ReportsMisuse) {
   {
     const RawGpu other(1, "bytes");
     const RawGpu gpu(0, "bytes");
-    EXPECT_EQ(cuMemcpyHtoDAsync_v2(gpu.address, "paged", 5, gpu.stream), kInvalidValue);
+    EXPECT_EQ(cuMemcpyHtoDAsync_v2(gpu.address, gpu.pinned, 6, gpu.stream), kInvalidValue);
     EXPECT_EQ(cuMemcpyHtoDAsync_v2(gpu.address + 1, gpu.pinned, 5, gpu.stream), kInvalidValue);
     EXPECT_EQ(other.upload(gpu.stream), kInvalidValue);
     EXPECT_EQ(other.upload(other.stream), kInvalidContext);

@@ -2,99 +2,33 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <string_view>
 #include <utility>
 
-#include "driver/machine.h"
+#include "driver/call.h"
+#include "driver/contexts.h"
+#include "driver/copies.h"
+#include "driver/memory.h"
 
 namespace substitute {
 namespace {
 
-constexpr Handle kFirstContext = 0x100;
-constexpr Handle kLastDefaultStream = 2;  // Null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD.
 constexpr unsigned kWriteCombined = 4;
 
-thread_local std::vector<std::size_t> context_stack;
 thread_local bool push_was_failed = false;
-
-// Runs `action`, or `if_failing` for the call that is to fail.
-template <class Action, class IfFailing>
-Result call(const char* function, const Action& action, const IfFailing& if_failing) {
-  Machine& state = machine();
-  const std::scoped_lock lock(state.mutex);
-  ++state.report.calls[function];
-  try {
-    require(state.initialized || function == std::string_view("cuInit"), kNotInitialized,
-            "cuInit has not succeeded");
-    if (++state.call_count != state.settings.fail_call) return action(state);
-    state.report.failed_function = function;
-    if_failing(state);
-    return kUnknown;
-  } catch (const Misuse& misuse) {
-    state.report.misuses.push_back(std::string(function) + ": " + misuse.why);
-    std::fprintf(stderr, "substitute driver: %s\n", state.report.misuses.back().c_str());
-    return misuse.result;
-  }
-}
-
-template <class Action>
-Result call(const char* function, const Action& action) {
-  return call(function, action, [](Machine&) {});
-}
-
-template <class Action>
-Result release(const char* function, const Action& action) {
-  return call(function, action, action);
-}
-
-std::size_t checked_gpu(int device) {
-  require(device >= 0 && device < kGpus, kInvalidDevice, "there is no such device");
-  return static_cast<std::size_t>(device);
-}
-
-std::size_t current_gpu() {
-  require(!context_stack.empty(), kInvalidContext, "no context is current");
-  require(machine().gpus.at(context_stack.back()).retains > 0, kInvalidContext,
-          "the current context has been released");
-  return context_stack.back();
-}
 
 // A caller whose push was made to fail has no better course than to clean up without a context.
 void require_context_to_clean_up() {
   if (!push_was_failed) current_gpu();
 }
 
-std::shared_ptr<Stream> stream_of(Handle handle) {
-  if (handle <= kLastDefaultStream) return machine().gpus.at(current_gpu()).default_stream;
-  require(machine().streams.contains(handle), kInvalidHandle, "there is no such stream");
-  return machine().streams.at(handle);
-}
-
-Event& event_of(Handle handle) {
-  require(machine().events.contains(handle), kInvalidHandle, "there is no such event");
-  return machine().events.at(handle);
-}
-
-Result enqueue_copy(bool to_device, Address address, const void* pointer, std::size_t size,
-                    Handle handle) {
-  Machine& state = machine();
-  const std::shared_ptr<Stream> stream = stream_of(handle);
-  require(stream->gpu == current_gpu(), kInvalidContext, "the stream is of another context");
-  if (size == 0) return kSuccess;
-  Work work{.to = state.device.at(address, size, "the range is outside device memory"),
-            .from = state.pinned.at(reinterpret_cast<Address>(pointer), size,
-                                    "the range is outside pinned memory"),
-            .size_bytes = size};
-  require(state.device.find(address, size)->second.gpu == stream->gpu, kInvalidValue,
-          "the memory is on another GPU");
-  if (!to_device) std::swap(work.to, work.from);
-  if (stream->blocking) work.after = end_of(state.gpus.at(stream->gpu).default_stream);
-  stream->queue.push_back(std::move(work));
-  return kSuccess;
-}
-
-void raise_peak(std::uint64_t& peak, const Heap& heap) {
-  peak = std::max(peak, heap.used_bytes());
+// What a wait that fails does.
+void lose_copies_until(const Marker& marker) {
+  if (is_reached(marker)) return;
+  Stream& stream = *marker.stream;
+  for (std::size_t i = 0; i < marker.position - stream.finished; ++i) {
+    if (std::exchange(stream.queue[i].size_bytes, 0) > 0) ++machine().report.lost_copies;
+  }
+  run_until(marker);
 }
 
 }  // namespace
@@ -116,6 +50,12 @@ Result cuGetErrorName(Result error, const char** name) {
     case kInvalidDevice: *name = "CUDA_ERROR_INVALID_DEVICE"; break;
     case kInvalidContext: *name = "CUDA_ERROR_INVALID_CONTEXT"; break;
     case kInvalidHandle: *name = "CUDA_ERROR_INVALID_HANDLE"; break;
+    case kNotReady: *name = "CUDA_ERROR_NOT_READY"; break;
+    case kContextIsDestroyed: *name = "CUDA_ERROR_CONTEXT_IS_DESTROYED"; break;
+    case kAssert: *name = "CUDA_ERROR_ASSERT"; break;
+    case kAlreadyRegistered: *name = "CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED"; break;
+    case kNotRegistered: *name = "CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED"; break;
+    case kNotSupported: *name = "CUDA_ERROR_NOT_SUPPORTED"; break;
     case kUnknown: *name = "CUDA_ERROR_UNKNOWN"; break;
     default: *name = nullptr; return kInvalidValue;
   }
@@ -155,6 +95,7 @@ Result cuDeviceTotalMem_v2(std::size_t* size, int device) {
 Result cuDevicePrimaryCtxRetain(Handle* context, int device) {
   return call(__func__, [&](Machine& state) {
     ++state.gpus.at(checked_gpu(device)).retains;
+    create_context(checked_gpu(device));
     *context = kFirstContext + checked_gpu(device);
     return kSuccess;
   });
@@ -167,16 +108,39 @@ Result cuDevicePrimaryCtxRelease_v2(int device) {
     require(retains > 0, kInvalidContext, "the context is not retained");
     require(--retains > 0 || state.device.gpu_bytes.at(gpu) + state.pinned.gpu_bytes.at(gpu) == 0,
             kInvalidContext, "the last release destroys memory that is still in use");
+    if (retains == 0) state.gpus.at(gpu).context_id = 0;
+    return kSuccess;
+  });
+}
+
+Result cuDevicePrimaryCtxReset_v2(int device) {
+  return release(__func__, [&](Machine& state) {
+    state.destroy_context(checked_gpu(device));
+    return kSuccess;
+  });
+}
+
+Result cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* active) {
+  return call(__func__, [&](Machine& state) {
+    *flags = 0;
+    *active = state.gpus.at(checked_gpu(device)).context_id != 0 ? 1 : 0;
+    return kSuccess;
+  });
+}
+
+Result cuCtxGetId(Handle context, unsigned long long* id) {
+  return call(__func__, [&](Machine& state) {
+    const Gpu& gpu = state.gpus.at(retained_gpu(context == 0 ? current_context() : context));
+    if (gpu.context_id == 0) return kContextIsDestroyed;
+    *id = gpu.context_id;
     return kSuccess;
   });
 }
 
 Result cuCtxPushCurrent_v2(Handle context) {
   const auto push = [&](Machine& state) {
-    const std::size_t gpu = context - kFirstContext;
-    require(gpu < kGpus && state.gpus.at(gpu).retains > 0, kInvalidContext,
-            "the context is not retained");
-    context_stack.push_back(gpu);
+    retained_gpu(context);
+    context_stack().push_back(context);
     ++state.pushed_contexts;
     push_was_failed = false;
     return kSuccess;
@@ -186,25 +150,16 @@ Result cuCtxPushCurrent_v2(Handle context) {
 
 Result cuCtxPopCurrent_v2(Handle* context) {
   return release(__func__, [&](Machine& state) {
-    require(!context_stack.empty(), kInvalidContext, "no context is current");
-    if (context != nullptr) *context = kFirstContext + context_stack.back();
-    context_stack.pop_back();
+    const Handle popped = current_context();
+    if (context != nullptr) *context = popped;
+    context_stack().pop_back();
     --state.pushed_contexts;
     return kSuccess;
   });
 }
 
 Result cuMemAlloc_v2(Address* address, std::size_t size) {
-  return call(__func__, [&](Machine& state) {
-    const std::size_t gpu = current_gpu();
-    require(size > 0, kInvalidValue, "the size is zero");
-    if (size > state.settings.memory_bytes - state.device.gpu_bytes.at(gpu)) return kOutOfMemory;
-    *address = state.next_address;
-    state.next_address += (size / 256 + 1) * 256;
-    state.device.add(*address, make_block(gpu, size));
-    raise_peak(state.report.peak_device_bytes, state.device);
-    return kSuccess;
-  });
+  return call(__func__, [&](Machine&) { return allocate_on_device(address, size); });
 }
 
 Result cuMemFree_v2(Address address) {
@@ -216,22 +171,27 @@ Result cuMemFree_v2(Address address) {
 }
 
 Result cuMemHostAlloc(void** pointer, std::size_t size, unsigned flags) {
-  return call(__func__, [&](Machine& state) {
-    require(size > 0, kInvalidValue, "the size is zero");
+  return call(__func__, [&](Machine&) {
     require((flags & kWriteCombined) == 0, kInvalidValue, "staging must be quick to read");
-    const Block block = make_block(current_gpu(), size);
-    *pointer = block.bytes.get();
-    state.pinned.add(reinterpret_cast<Address>(*pointer), block);
-    raise_peak(state.report.peak_pinned_bytes, state.pinned);
-    return kSuccess;
+    return allocate_pinned(pointer, size);
   });
 }
 
 Result cuMemFreeHost(void* pointer) {
-  return release(__func__, [&](Machine& state) {
+  return release(__func__, [&](Machine&) {
     require_context_to_clean_up();
-    state.pinned.release(reinterpret_cast<Address>(pointer));
-    return kSuccess;
+    return free_pinned(pointer);
+  });
+}
+
+Result cuMemHostRegister_v2(void* pointer, std::size_t size, unsigned flags) {
+  return call(__func__, [&](Machine&) { return register_host(pointer, size, flags); });
+}
+
+Result cuMemHostUnregister(void* pointer) {
+  return release(__func__, [&](Machine&) {
+    require_context_to_clean_up();
+    return unregister_host(pointer);
   });
 }
 
@@ -268,12 +228,12 @@ Result cuStreamSynchronize(Handle stream) {
     run_until(end_of(stream_of(stream)));
     return kSuccess;
   };
-  return call(__func__, run, [&](Machine& state) {
-    for (Work& work : stream_of(stream)->queue) {
-      if (std::exchange(work.size_bytes, 0) > 0) ++state.report.lost_copies;
-    }
-    run(state);
-  });
+  return call(__func__, run, [&](Machine&) { lose_copies_until(end_of(stream_of(stream))); });
+}
+
+Result cuStreamQuery(Handle stream) {
+  return call(__func__,
+              [&](Machine&) { return stream_of(stream)->queue.empty() ? kSuccess : kNotReady; });
 }
 
 Result cuEventCreate(Handle* event, unsigned /*flags*/) {
@@ -294,6 +254,19 @@ Result cuEventRecord(Handle event, Handle stream) {
   });
 }
 
+Result cuEventQuery(Handle event) {
+  return call(__func__,
+              [&](Machine&) { return is_reached(event_of(event).marker) ? kSuccess : kNotReady; });
+}
+
+Result cuEventSynchronize(Handle event) {
+  const auto run = [&](Machine&) {
+    run_until(event_of(event).marker);
+    return kSuccess;
+  };
+  return call(__func__, run, [&](Machine&) { lose_copies_until(event_of(event).marker); });
+}
+
 Result cuEventDestroy_v2(Handle event) {
   return release(__func__, [&](Machine& state) {
     require(state.events.erase(event) == 1, kInvalidHandle, "there is no such event");
@@ -302,11 +275,39 @@ Result cuEventDestroy_v2(Handle event) {
 }
 
 Result cuMemcpyHtoDAsync_v2(Address to, const void* from, std::size_t size, Handle stream) {
-  return call(__func__, [&](Machine&) { return enqueue_copy(true, to, from, size, stream); });
+  return call(__func__, [&](Machine&) {
+    return enqueue_copy({to, address_of(from), size}, Direction::to_device, stream);
+  });
 }
 
 Result cuMemcpyDtoHAsync_v2(void* to, Address from, std::size_t size, Handle stream) {
-  return call(__func__, [&](Machine&) { return enqueue_copy(false, from, to, size, stream); });
+  return call(__func__, [&](Machine&) {
+    return enqueue_copy({address_of(to), from, size}, Direction::to_host, stream);
+  });
+}
+
+Result cuMemcpyBatchAsync(const Address* to, const Address* from, const std::size_t* sizes,
+                          std::size_t count, const CopyAttributes* attributes,
+                          const std::size_t* attribute_starts, std::size_t attribute_count,
+                          std::size_t* failed_index, Handle stream) {
+  if (failed_index != nullptr) *failed_index = SIZE_MAX;
+  return call(__func__, [&](Machine&) {
+    require(failed_index != nullptr, kInvalidValue,
+            "there is no place for the index of a failed copy");
+    return enqueue_batch({to, from, sizes, count, attributes, attribute_starts, attribute_count},
+                         *failed_index, stream);
+  });
+}
+
+Result cuMemcpyBatchAsync_v2(const Address* to, const Address* from, const std::size_t* sizes,
+                             std::size_t count, const CopyAttributes* attributes,
+                             const std::size_t* attribute_starts, std::size_t attribute_count,
+                             Handle stream) {
+  return call(__func__, [&](Machine&) {
+    std::size_t failed_index = 0;
+    return enqueue_batch({to, from, sizes, count, attributes, attribute_starts, attribute_count},
+                         failed_index, stream);
+  });
 }
 
 }  // namespace substitute

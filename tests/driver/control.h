@@ -22,6 +22,8 @@ struct Settings {
   std::uint64_t memory_bytes = std::uint64_t{1} << 30;  // Of each GPU.
   // Counts from one. A release that fails still releases; a wait that fails loses its copies.
   std::uint64_t fail_call = 0;
+  bool refuses_pinning = false;  // Allocating and registering pinned memory find none.
+  bool refuses_batches = false;  // cuMemcpyBatchAsync is not supported, in either form.
 };
 
 struct Report {
@@ -31,6 +33,9 @@ struct Report {
   std::uint64_t peak_pinned_bytes = 0;
   std::uint64_t peak_device_bytes = 0;
   std::uint64_t lost_copies = 0;
+  std::uint64_t pageable_copies = 0;
+  // Made in a forked child of a process that had initialised the driver. Each of them failed.
+  std::uint64_t calls_after_fork = 0;
 };
 
 // Starts a new report. Whatever is allocated stays so.

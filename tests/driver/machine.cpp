@@ -34,6 +34,13 @@ std::shared_ptr<std::byte> Heap::at(Address address, std::size_t size_bytes,
   return {block->second.bytes, block->second.bytes.get() + (address - block->first)};
 }
 
+bool Heap::overlaps(Address address, std::size_t size_bytes) const {
+  auto block = blocks.lower_bound(address + size_bytes);
+  if (block == blocks.begin()) return false;
+  --block;
+  return block->first + block->second.size_bytes > address;
+}
+
 void Heap::add(Address address, const Block& block) {
   blocks.emplace(address, block);
   gpu_bytes.at(block.gpu) += block.size_bytes;
@@ -58,8 +65,12 @@ Marker end_of(const std::shared_ptr<Stream>& stream) {
   return {stream, stream->finished + stream->queue.size()};
 }
 
+bool is_reached(const Marker& marker) {
+  return !marker.stream || marker.stream->finished >= marker.position;
+}
+
 void run_until(const Marker& marker) {
-  while (marker.stream && marker.stream->finished < marker.position) {
+  while (!is_reached(marker)) {
     Stream& stream = *marker.stream;
     const Work& work = stream.queue.front();
     run_until(work.after);
@@ -77,9 +88,28 @@ Machine::Machine() {
   read_variable("SUBSTITUTE_CUDA_FAIL_CALL", settings.fail_call);
 }
 
+void Machine::destroy_context(std::size_t gpu) {
+  const auto drop_work = [](Stream& stream) {
+    stream.finished += stream.queue.size();
+    stream.queue.clear();
+  };
+  drop_work(*gpus.at(gpu).default_stream);
+  for (const auto& [handle, stream] : streams) {
+    if (stream->gpu == gpu) drop_work(*stream);
+  }
+  std::erase_if(streams, [&](const auto& entry) { return entry.second->gpu == gpu; });
+  std::erase_if(events, [&](const auto& entry) { return entry.second.gpu == gpu; });
+  for (Heap* heap : {&device, &pinned}) {
+    std::erase_if(heap->blocks, [&](const auto& entry) { return entry.second.gpu == gpu; });
+    heap->gpu_bytes.at(gpu) = 0;
+  }
+  gpus.at(gpu).context_id = 0;
+}
+
 Machine& machine() {
-  static Machine instance;
-  return instance;
+  // Never destroyed, since other threads may still call the driver while the process exits.
+  static auto* const instance = new Machine;
+  return *instance;
 }
 
 void reset(const Settings& settings) {

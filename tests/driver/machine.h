@@ -18,10 +18,15 @@ struct Misuse {
 
 void require(bool kept, Result result, const char* why);
 
+// Device addresses start here, so that the host faults if it takes one for a pointer.
+inline constexpr Address kFirstDeviceAddress = Address{1} << 60;
+
 struct Block {
   std::size_t gpu;
   std::size_t size_bytes;
   std::shared_ptr<std::byte> bytes;  // Queued copies share it.
+  bool registered = false;           // The caller's own memory.
+  bool portable = true;              // Copies of any GPU may use it.
 };
 
 // Device memory or pinned host memory.
@@ -36,6 +41,8 @@ struct Heap {
 
   // Throws Misuse, for the reason `why`, unless one block holds the whole range.
   std::shared_ptr<std::byte> at(Address address, std::size_t size_bytes, const char* why) const;
+
+  bool overlaps(Address address, std::size_t size_bytes) const;
 
   void add(Address address, const Block& block);
   void release(Address address);
@@ -69,6 +76,8 @@ struct Stream {
 
 Marker end_of(const std::shared_ptr<Stream>& stream);
 
+bool is_reached(const Marker& marker);
+
 void run_until(const Marker& marker);
 
 struct Event {
@@ -78,11 +87,15 @@ struct Event {
 
 struct Gpu {
   int retains = 0;
+  std::uint64_t context_id = 0;  // Zero while it has no context.
   std::shared_ptr<Stream> default_stream;
 };
 
 struct Machine {
   Machine();
+
+  // Drops the GPU's queued work, and all that was created under its context.
+  void destroy_context(std::size_t gpu);
 
   std::mutex mutex;
   Settings settings;
@@ -90,13 +103,15 @@ struct Machine {
   std::uint64_t call_count = 0;
   int pushed_contexts = 0;  // On all threads.
   bool initialized = false;
+  bool forked = false;  // After it was initialised.
   std::array<Gpu, kGpus> gpus;
   Heap device;
   Heap pinned;
   std::map<Handle, std::shared_ptr<Stream>> streams;
   std::map<Handle, Event> events;
   Handle next_handle = 0x1000;
-  Address next_address = Address{1} << 60;  // Faults if the host takes it for a pointer.
+  Address next_address = kFirstDeviceAddress;
+  std::uint64_t next_context_id = 1;
 };
 
 Machine& machine();
