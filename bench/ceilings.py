@@ -42,9 +42,19 @@ def _read_file(
 
 
 def _page_cache(path: str, _device: str, piece_mib: int) -> Load:
-    memory = _huge_pages(os.path.getsize(path))
+    """Opens, allocates, starts threads and reads on the clock, as any loader must; frees after it.
+
+    A piece takes hundreds of microseconds, outside the GIL, and its Python call takes about one.
+    """
     piece = piece_mib * MIB
-    return lambda: _read_file(path, 0, CORES, piece, lambda _, at: memory[at : at + piece])
+    kept = []
+
+    def read() -> None:
+        memory = _huge_pages(os.path.getsize(path))
+        kept.append(memory)
+        _read_file(path, 0, CORES, piece, lambda _, at: memory[at : at + piece])
+
+    return read
 
 
 def into_slots(path: str, _device: str, threads: int, piece_kib: int, flags: int) -> Load:

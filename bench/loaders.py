@@ -9,6 +9,7 @@ import importlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,13 +27,40 @@ class Loader:
     settings: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
     mapped: bool = False  # On the CPU its tensors may be pages that nothing has read yet.
     needs_gpu: bool = False
-    cast: torch.dtype | None = None  # What it makes of the file's tensors.
+    casts: bool = False  # To bfloat16.
+    by_name: bool = False  # It opens the file, then asks for one tensor at a time.
+    second_load: bool = False  # The process has loaded the file once, and freed the tensors.
+
+    @property
+    def is_ours(self) -> bool:
+        return self.package == "tensorlift"
+
+    def is_rival_of(self, ours: "Loader") -> bool:
+        """Whether this is a peer that reads the same file's data, through the same kind of call."""
+        same_job = (self.format, self.by_name) == (ours.format, ours.by_name)
+        return same_job and ours.is_ours and not (self.is_ours or self.mapped)
 
 
 def _tensorlift(path: str, device: str, **options: Any) -> Load:
     from tensorlift import load
 
     return lambda: load(path, map_location=device, **options)
+
+
+def _tensorlift_streams(path: str, device: str) -> Load:
+    os.environ["TENSORLIFT_CUDA_ROUTE"] = "streams"
+    return _tensorlift(path, device)
+
+
+def _get_tensor(package: str, path: str, device: str, **options: str) -> Load:
+    safe_open = importlib.import_module(package).safe_open
+
+    def load() -> State:
+        with safe_open(path, framework="pt", device=device, **options) as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}
+
+    return load
 
 
 def _torch(path: str, device: str, **options: bool) -> Load:
@@ -98,6 +126,11 @@ def _runai(path: str, device: str, strategy: str, threads: int | None = None) ->
     return load
 
 
+_OUR_GET = partial(_get_tensor, "tensorlift")
+_THEIR_GET = partial(_get_tensor, "safetensors")
+_PREAD = {'backend="pread"': {"backend": "pread"}}
+_SECOND = {"second load, after torch.cuda.empty_cache()": {}}
+
 LOADERS = {
     "tensorlift": Loader("tensorlift", "pt", _tensorlift),
     "tensorlift-noverify": Loader(
@@ -108,14 +141,29 @@ LOADERS = {
         "tensorlift", "safetensors", _tensorlift, {"mmap=True": {"mmap": True}}, mapped=True
     ),
     "tensorlift-bf16": Loader(
-        "tensorlift", "pt", _tensorlift, {"to bfloat16": {"dtype": "bfloat16"}}, cast=torch.bfloat16
+        "tensorlift", "pt", _tensorlift, {"to bfloat16": {"dtype": "bfloat16"}}, casts=True
+    ),
+    "tensorlift-get": Loader("tensorlift", "safetensors", _OUR_GET, by_name=True),
+    "tensorlift-get-pt": Loader("tensorlift", "pt", _OUR_GET, by_name=True),
+    "tensorlift-second": Loader(
+        "tensorlift", "pt", _tensorlift, _SECOND, needs_gpu=True, second_load=True
+    ),
+    "tensorlift-safetensors-second": Loader(
+        "tensorlift", "safetensors", _tensorlift, _SECOND, needs_gpu=True, second_load=True
+    ),
+    "tensorlift-streams": Loader(
+        "tensorlift",
+        "safetensors",
+        _tensorlift_streams,
+        {"TENSORLIFT_CUDA_ROUTE=streams": {}},
+        needs_gpu=True,
     ),
     "torch": Loader("torch", "pt", _torch),
     "torch-mmap": Loader("torch", "pt", _torch, {"mmap=True": {"mmap": True}}, mapped=True),
     "safetensors-mmap": Loader("safetensors", "safetensors", _safetensors, mapped=True),
-    "safetensors-pread": Loader(
-        "safetensors", "safetensors", _safetensors, {'backend="pread"': {"backend": "pread"}}
-    ),
+    "safetensors-pread": Loader("safetensors", "safetensors", _safetensors, _PREAD),
+    "safetensors-get": Loader("safetensors", "safetensors", _THEIR_GET, mapped=True, by_name=True),
+    "safetensors-get-pread": Loader("safetensors", "safetensors", _THEIR_GET, _PREAD, by_name=True),
     "fastsafetensors": Loader(
         "fastsafetensors",
         "safetensors",

@@ -4,7 +4,9 @@ import ctypes
 import mmap
 import os
 import platform
+import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 
 MIB = 1 << 20
 CORES = len(os.sched_getaffinity(0))
+_MADV_POPULATE_WRITE = 23  # From Linux 5.14.
 
 
 def evict(path: str) -> None:
@@ -42,20 +45,39 @@ def set_cache(path: str, cache: str) -> None:
                 pass
 
 
+def has_balloon() -> bool:
+    return any(Path("/sys/bus/virtio/drivers/virtio_balloon").glob("virtio*"))
+
+
 def recycle_memory(size_bytes: int) -> None:
-    """Touches and frees more memory than a load needs, in both page sizes.
+    """Touches and frees more memory than a load needs.
 
     A virtual machine's balloon hands idle pages to its host. Getting them back takes longer than
-    a fast load does, and is paid by whoever touches them first.
+    a fast load does, and is paid by whoever touches them first. Huge pages are the quickest to
+    touch, and once freed they are the first that the kernel splits into small ones.
     """
-    size_bytes += size_bytes // 4 + (128 << 20)
-    with (
-        mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE) as small,
-        mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE) as huge,
-    ):
-        huge.madvise(mmap.MADV_HUGEPAGE)
-        for memory in (small, huge):
-            memory[:: mmap.PAGESIZE] = bytes(len(range(0, size_bytes, mmap.PAGESIZE)))
+    memory = mmap.mmap(-1, size_bytes + size_bytes // 4 + 128 * MIB, flags=mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    pages = np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE]
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(lambda part: part.fill(1), np.array_split(pages, CORES)))
+    memory.madvise(mmap.MADV_DONTNEED)
+
+
+def copy_inherited_pages() -> None:
+    """Takes now the copy-on-write faults that a forked process would take at its first writes.
+
+    Mappings that are mostly untouched, such as threads' stacks, are left alone: a process that was
+    not forked would fault on those too.
+    """
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+    writable = r"^(\w+)-(\w+) rw-p .*?^Anonymous: +(\d+) kB"
+    mappings = re.findall(writable, Path("/proc/self/smaps").read_text(), re.MULTILINE | re.DOTALL)
+    for start, end, touched_kib in mappings:
+        size_bytes = int(end, 16) - int(start, 16)
+        if int(touched_kib) * 1024 >= size_bytes // 2:
+            madvise(int(start, 16), size_bytes, _MADV_POPULATE_WRITE)
 
 
 def _field(path: str, name: str) -> str:

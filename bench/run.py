@@ -1,14 +1,17 @@
 """Benchmarks tensorlift beside torch.load, other loaders and the hardware's ceilings.
 
-Prints Markdown on stdout and progress on stderr. Exits with 1 if tensorlift fails or returns a
-wrong result; a missed target or a failed peer is only reported.
+Prints Markdown on stdout, a row at a time. Exits with 1 if tensorlift fails or returns a wrong
+result; a missed target or a failed peer is only reported. Interrupted, it reports what it has.
 """
 
 import argparse
 import json
 import math
 import platform
+import signal
 import sys
+import time
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
@@ -19,8 +22,12 @@ import targets
 import torch
 import workloads
 from loaders import LOADERS
-from measure import measure, version
+from measure import Effort, Result, measure, version
 from trial import Case
+
+_REPEATS = 3
+_JUDGED_REPEATS = 9
+_JUDGED_ALLOWANCES = 4
 
 
 def device_argument(text: str) -> str:
@@ -39,7 +46,7 @@ def _arguments() -> argparse.Namespace:
         "--workloads",
         nargs="+",
         choices=workloads.WORKLOADS,
-        help="default: all, but llama (13 GB of files) only with a GPU",
+        help="default: large and small, and llama (13 GB of files) with a GPU",
     )
     add(
         "--devices",
@@ -55,9 +62,25 @@ def _arguments() -> argparse.Namespace:
         metavar="LOADER",
         help="default: all of %(choices)s",
     )
-    caches = ["warm", "cold"]
-    add("--cache", nargs="+", choices=caches, default=caches, help="default: both")
-    add("--repeats", type=int, default=3, help="timed runs of each loader (default: 3)")
+    add(
+        "--cache",
+        nargs="+",
+        choices=["warm", "cold"],
+        help="default: warm, and cold too for large on the CPU and llama on a GPU",
+    )
+    add(
+        "--repeats",
+        type=int,
+        help=f"timed runs of a loader (default: {_REPEATS}, or {_JUDGED_REPEATS} if it is judged)",
+    )
+    add(
+        "--allowance",
+        type=float,
+        default=2,
+        metavar="SECONDS",
+        help="stop repeating a loader whose runs add up to this, or to "
+        f"{_JUDGED_ALLOWANCES} times this if it is judged (default: %(default)s)",
+    )
     add(
         "--dir",
         type=Path,
@@ -66,23 +89,59 @@ def _arguments() -> argparse.Namespace:
     )
     add(
         "--recycle-memory",
-        action="store_true",
-        help="touch and free RAM just before each CPU load: for a virtual machine with a balloon",
+        action=argparse.BooleanOptionalAction,
+        default=machine.has_balloon(),
+        help="touch and free RAM just before each CPU load (default: if the machine has a balloon)",
     )
     add("--scale", type=float, default=1, help="multiplies each workload's size (default: 1)")
     add("--timeout", type=float, default=300, help="seconds for one process (default: 300)")
     add("--json", type=Path, metavar="OUT", help="also write every figure and sample here")
     args = parser.parse_args()
-    for name in ("repeats", "scale", "timeout"):
-        if not 0 < getattr(args, name) < math.inf:
+    for name in ("repeats", "allowance", "scale", "timeout"):
+        if getattr(args, name) is not None and not 0 < getattr(args, name) < math.inf:
             parser.error(f"--{name} must be a positive number")
     args.devices = args.devices or (["cpu", "cuda:0"] if torch.cuda.is_available() else ["cpu"])
-    with_gpu = any(device != "cpu" for device in args.devices)
-    args.workloads = args.workloads or [n for n in workloads.WORKLOADS if n != "llama" or with_gpu]
     return args
 
 
+def _tables(args: argparse.Namespace) -> Iterator[tuple[str, str, str]]:
+    """The workload, device and cache of each table."""
+    for name, device in product(args.workloads or ["large", "small", "llama"], args.devices):
+        if name == "llama" and device == "cpu" and not args.workloads:
+            continue
+        is_judged_cold = name == ("large" if device == "cpu" else "llama")
+        for cache in args.cache or (["warm", "cold"] if is_judged_cold else ["warm"]):
+            yield name, device, cache
+
+
+def _rows(case: Case, args: argparse.Namespace) -> Iterator[report.Row]:
+    """Measures one table, and prints each row as it yields it."""
+    loaders = [
+        name
+        for name in args.loaders
+        if case.device != "cpu" or not (LOADERS[name].is_ours and LOADERS[name].needs_gpu)
+    ]
+    judged = targets.judged_loaders(case.workload.name, case.device, case.cache)
+    efforts = (
+        Effort(args.repeats or _REPEATS, args.allowance),
+        Effort(args.repeats or _JUDGED_REPEATS, args.allowance * _JUDGED_ALLOWANCES),
+    )
+    results: dict[str, Result] = {}
+    rows = []
+    print(f"\n{report.heading(case)}", flush=True)
+    for finished in measure(case, loaders, judged, efforts, args.timeout):
+        results |= finished
+        for name in finished:
+            rows.append(report.row(case, name, results))
+            print(report.line(case, rows[-1]), flush=True)
+            yield rows[-1]
+    if notes := report.notes(rows):
+        print(notes, flush=True)
+
+
 def main() -> int:
+    started = time.monotonic()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     args = _arguments()
     args.dir.mkdir(parents=True, exist_ok=True)
     hardware = machine.describe(args.dir, args.devices)
@@ -90,43 +149,45 @@ def main() -> int:
     versions = {"Python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {p: version(p) or "not installed" for p in packages if p not in versions}
     rows: list[report.Row] = []
+    prepared: dict[str, workloads.Workload] = {}
     record = {
         "hardware": hardware,
         "versions": versions,
         "scale": args.scale,
         "repeats": args.repeats,
+        "allowance": args.allowance,
         "recycle_memory": args.recycle_memory,
-        "workloads": [],
         "results": rows,
     }
 
     def save() -> None:
         if args.json:
+            record["workloads"] = list(map(asdict, prepared.values()))
             args.json.write_text(json.dumps(record | {"targets": targets.judge(rows)}, indent=1))
 
-    save()  # A bad path fails now, and saving after each case keeps what an interrupted run found.
-    facts = hardware | versions | {"Repeats": str(args.repeats), "Scale": f"{args.scale:g}"}
-    facts["Memory recycled before each load"] = "yes" if args.recycle_memory else "no"
+    save()  # A bad path fails now, and saving after each row keeps what a killed run found.
+    facts = hardware | versions | {"Scale": f"{args.scale:g}"}
+    facts["Memory recycled before each CPU load"] = "yes" if args.recycle_memory else "no"
     print("# tensorlift benchmark", report.table(["Set-up", ""], facts.items()), sep="\n\n")
-    print(f"\n{report.LEGEND}\n", flush=True)
-    for name in args.workloads:
-        print(f"{name}: preparing the files in {args.dir}", file=sys.stderr)
-        workload = workloads.prepare(name, args.scale, args.dir)
-        record["workloads"].append(asdict(workload))
-        for device, cache in product(args.devices, args.cache):
-            case = Case(workload, device, cache, args.recycle_memory)
-            case_rows = report.rows(case, measure(case, args.loaders, args.repeats, args.timeout))
-            print(report.section(case, case_rows), end="\n\n", flush=True)
-            rows += case_rows
-            save()
-    print(targets.section(targets.judge(rows), args.scale))
+    print(f"\n{report.LEGEND}", flush=True)
+    errors = []
+    try:
+        for name, device, cache in _tables(args):
+            prepared[name] = workloads.prepare(name, args.scale, args.dir)
+            for row in _rows(Case(prepared[name], device, cache, args.recycle_memory), args):
+                rows.append(row)
+                save()
+    except KeyboardInterrupt:
+        errors.append("interrupted")
+    print(f"\n{targets.section(targets.judge(rows), args.scale)}")
+    print(f"\nThe run took {time.monotonic() - started:.0f} s.")
 
-    ours = [name for name, loader in LOADERS.items() if loader.package == "tensorlift"]
+    ours = [name for name, loader in LOADERS.items() if loader.is_ours]
     failures = [row for row in rows if row["problem"] and row["loader"] in ours]
-    for row in failures:
-        message = "error: {loader}, {workload} to {device}, {cache}: {problem}"
-        print(message.format_map(row), file=sys.stderr)
-    return 1 if failures else 0
+    errors += map("{loader}, {workload} to {device}, {cache}: {problem}".format_map, failures)
+    for error in errors:
+        print(f"error: {error}", file=sys.stderr)
+    return 1 if errors else 0
 
 
 if __name__ == "__main__":

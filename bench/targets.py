@@ -1,6 +1,8 @@
 """tensorlift's performance targets, judged against the figures of one run."""
 
 import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from loaders import LOADERS
@@ -10,7 +12,6 @@ from report import Row, table
 _FLAT = 1.5
 _RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 _LEVEL = 0.95  # Two loaders that are level differ by their noise.
-_PEERS = [name for name, loader in LOADERS.items() if loader.package != "tensorlift"]
 _FIGURES = {
     "of_ceiling": "share of the ceiling",
     "extra_rss_mib": "extra RSS, MiB",
@@ -28,53 +29,97 @@ def verdict_of(target: str, measured: float | None, relation: str, bound: float)
     }
 
 
-def judge(rows: list[Row]) -> list[dict[str, Any]]:
-    found = {(r["workload"], r["device"], r["cache"], r["loader"]): r for r in rows}
-    verdicts = []
+@dataclass(frozen=True)
+class _Limit:
+    """A bound on one figure of a row."""
 
-    def hold(case: tuple[str, ...], loader: str, key: str, relation: str, bound: float) -> None:
-        target = f"{case[0]} to {case[1]}, {case[2]}, {loader}: {_FIGURES[key]}"
-        measured = found.get((*case, loader), {}).get(key)
-        verdicts.append(verdict_of(target, measured, relation, bound))
+    loader: str
+    figure: str
+    relation: str
+    bound: float
 
-    def race(case: tuple[str, ...], loader: str, rivals: list[str], bound: float) -> None:
-        ours, *theirs = (found.get((*case, name), {}).get("seconds") for name in (loader, *rivals))
-        best = min(filter(None, theirs), default=None)
-        against = rivals[0] if len(rivals) == 1 else "the fastest peer"
-        target = f"{case[0]} to {case[1]}, {case[2]}, {loader}: times {against}"
-        verdicts.append(verdict_of(target, ours and best and best / ours, "at least", bound))
 
-    large = ("large", "cpu", "warm")
-    race(large, "tensorlift", ["torch"], 5)
-    race(large, "tensorlift", ["safetensors-pread"], 1)
-    race(large, "tensorlift-mmap", ["safetensors-mmap"], _LEVEL)
-    small, many = (
-        found.get((n, "cpu", "warm", "tensorlift"), {}).get("us_per_tensor")
-        for n in ("small", "many")
-    )
-    growth = many / small if small and many else None
-    verdicts.append(
-        verdict_of("many to cpu: time per tensor over small's", growth, "at most", _FLAT)
-    )
-    for device in sorted({"cpu", *(row["device"] for row in rows)}):
-        race(("small", device, "warm"), "tensorlift", ["torch"], 15)
-        race(("large", device, "warm"), "tensorlift-bf16", ["tensorlift"], 0.8)
-        hold(
-            ("large" if device == "cpu" else "llama", device, "cold"),
-            "tensorlift",
-            "of_ceiling",
-            "at least",
-            0.95,
-        )
-        if device == "cpu":
-            continue
-        warm = ("llama", device, "warm")
-        race(warm, "tensorlift", ["torch"], 25)
-        race(warm, "tensorlift-safetensors", _PEERS, 1.5)
+@dataclass(frozen=True)
+class _Race:
+    """How many times faster than the fastest of its rivals a loader must be."""
+
+    loader: str
+    rivals: list[str]
+    bound: float
+    against: str = ""  # What to call the rivals, if there are several.
+
+
+def _targets(workload: str, device: str, cache: str) -> Iterator[_Limit | _Race]:
+    on_cpu = device == "cpu"
+    if on_cpu:
+        for name in ("tensorlift", "tensorlift-safetensors", "tensorlift-get"):
+            rivals = [peer for peer, loader in LOADERS.items() if loader.is_rival_of(LOADERS[name])]
+            yield _Race(name, rivals, 1, "the fastest peer that reads its data")
+    if cache == "cold":
+        if workload == ("large" if on_cpu else "llama"):
+            yield _Limit("tensorlift", "of_ceiling", "at least", 0.95)
+    elif workload == "small":
+        yield _Race("tensorlift", ["torch"], 15)
+        if on_cpu:
+            yield _Race("tensorlift-get", ["safetensors-get"], _LEVEL)
+            yield _Race("tensorlift-get-pt", ["safetensors-get"], _LEVEL)
+    elif workload == "large":
+        yield _Race("tensorlift-bf16", ["tensorlift"], 0.8)
+        if on_cpu:
+            yield _Limit("tensorlift", "of_ceiling", "at least", 0.9)
+            yield _Race("tensorlift", ["safetensors-pread"], 1)
+            yield _Race("tensorlift-mmap", ["safetensors-mmap"], _LEVEL)
+    elif workload == "llama" and not on_cpu:
+        peers = [name for name, loader in LOADERS.items() if not loader.is_ours]
+        yield _Race("tensorlift", ["torch"], 25)
+        yield _Race("tensorlift-safetensors", peers, 1.5, "the fastest peer")
         for loader, share in (("tensorlift", 0.65), ("tensorlift-safetensors", 0.75)):
-            hold(warm, loader, "of_ceiling", "at least", share)
-            hold(warm, loader, "extra_rss_mib", "under", 96)
-            hold(warm, loader, "extra_device_mib", "at most", 0)
+            yield _Limit(loader, "of_ceiling", "at least", share)
+            yield _Limit(loader, "extra_rss_mib", "under", 96)
+            yield _Limit(loader, "extra_device_mib", "at most", 0)
+            yield _Limit(f"{loader}-second", "of_ceiling", "at least", 0.85)
+
+
+def judged_loaders(workload: str, device: str, cache: str) -> set[str]:
+    """The loaders that a target of this table names."""
+    names = set()
+    for target in _targets(workload, device, cache):
+        names.add(target.loader)
+        if isinstance(target, _Race) and not target.against:
+            names.update(target.rivals)
+    return names
+
+
+def _verdict(target: _Limit | _Race, title: str, rows: dict[str, Row]) -> dict[str, Any]:
+    title = f"{title}, {target.loader}"
+    row = rows.get(target.loader, {})
+    if isinstance(target, _Limit):
+        title = f"{title}: {_FIGURES[target.figure]}"
+        return verdict_of(title, row.get(target.figure), target.relation, target.bound)
+    times = (rows.get(name, {}).get("seconds") for name in target.rivals)
+    ours, best = row.get("seconds"), min(filter(None, times), default=None)
+    title = f"{title}: times {target.against or target.rivals[0]}"
+    return verdict_of(title, ours and best and best / ours, "at least", target.bound)
+
+
+def judge(rows: list[Row]) -> list[dict[str, Any]]:
+    """A verdict on each target of the tables that `rows` come from."""
+    tables: dict[tuple[str, str, str], dict[str, Row]] = {}
+    for row in rows:
+        tables.setdefault((row["workload"], row["device"], row["cache"]), {})[row["loader"]] = row
+    verdicts = [
+        _verdict(target, "{} to {}, {}".format(*case), found)
+        for case, found in tables.items()
+        for target in _targets(*case)
+    ]
+    if ("many", "cpu", "warm") in tables:
+        small, many = (
+            tables.get((name, "cpu", "warm"), {}).get("tensorlift", {}).get("us_per_tensor")
+            for name in ("small", "many")
+        )
+        growth = small and many and many / small
+        title = "many to cpu: time per tensor over small's"
+        verdicts.append(verdict_of(title, growth, "at most", _FLAT))
     return verdicts
 
 

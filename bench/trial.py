@@ -2,23 +2,31 @@
 
 import ctypes
 import gc
-import json
+import importlib
 import mmap
-import subprocess
+import multiprocessing
+import os
+import signal
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
 
 import machine
 import torch
 from ceilings import ceiling
 from loaders import LOADERS, Load, Loader
-from workloads import State, Workload, digest
+from workloads import State, Workload, comparable_cast, digest
 
 CEILING = "ceiling"
+
+# Importing torch takes longer than most loads, so trials are forked from a server that has done
+# that and nothing else: it has no CUDA context and no OpenMP threads, which a fork would break.
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["torch", "numpy"])
 
 
 class TrialError(Exception):
@@ -34,6 +42,10 @@ class Case:
     cache: str
     recycles_memory: bool = False
 
+    @property
+    def watches_device(self) -> bool:
+        return self.device != "cpu" and self.cache == "warm"
+
     def loader(self, name: str) -> Loader:
         return ceiling(self.device, self.cache) if name == CEILING else LOADERS[name]
 
@@ -47,34 +59,57 @@ class Sample:
     late_imports: list[str]  # Modules imported while the clock ran.
 
 
-def run(case: Case, name: str, setting: str, timeout: float, watch_device: bool = False) -> Sample:
-    """Sets the page cache and runs one trial. Watching the device spoils the trial's time."""
-    machine.set_cache(case.workload.files[case.loader(name).format], case.cache)
-    request = json.dumps([asdict(case), name, setting, watch_device])
-    # The answer comes in a file because loaders print what they like.
-    with tempfile.NamedTemporaryFile("r") as answer:
-        command = [sys.executable, __file__, request, answer.name]
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+    name: str
+    setting: str
+    imports: frozenset[str]  # What earlier trials imported while the clock ran.
+    checks: bool = False
+    watches_device: bool = False  # That spoils the time.
+    limit_seconds: float = 0  # If not 0, the load is abandoned after this long.
+
+
+def run(trial: Trial, timeout: float) -> Sample:
+    answers, answer = _PROCESSES.Pipe(duplex=False)
+    with answers, tempfile.NamedTemporaryFile("r", errors="replace") as log:
+        with answer:
+            process = _PROCESSES.Process(target=_main, args=(trial, answer, log.name))
+            process.start()
+        outcome = None
         try:
-            done = subprocess.run(command, capture_output=True, errors="replace", timeout=timeout)
-        except subprocess.TimeoutExpired:
-            raise TrialError(f"timed out after {timeout:g} s") from None
-        if done.returncode != 0:
-            reason = answer.read() or done.stderr.strip().rpartition("\n")[2]
-            raise TrialError(f"failed (exit status {done.returncode}): {reason}")
-        return Sample(**json.load(answer))
+            if not answers.poll(timeout):
+                raise TrialError(f"timed out after {timeout:g} s")
+            with suppress(EOFError):
+                outcome = answers.recv()
+            process.join(timeout)
+        finally:
+            process.kill()
+            process.join()  # Giving its memory back must not slow the next trial.
+        if process.exitcode == -signal.SIGALRM:
+            raise TrialError(f"abandoned after {trial.limit_seconds:.3f} s")
+        if isinstance(outcome, str):
+            raise TrialError(f"failed: {outcome}")
+        if process.exitcode != 0 or outcome is None:
+            last_line = log.read().strip().rpartition("\n")[2]
+            raise TrialError(f"failed (exit status {process.exitcode}): {last_line}")
+        return outcome
 
 
-def _touch(state: State) -> None:
-    """Reads a byte of every page, by runs of pages: a call per tensor would outlast some loads."""
+def _seconds_to_touch(state: State) -> float:
+    """Reads a byte of every page. Finding the pages is the benchmark's work, and is not timed."""
     runs: list[list[int]] = []
     for start, size_bytes in sorted((t.data_ptr(), t.nbytes) for t in state.values()):
         if runs and start - runs[-1][1] < mmap.PAGESIZE:
             runs[-1][1] = max(runs[-1][1], start + size_bytes)
         else:
             runs.append([start - start % mmap.PAGESIZE, start + size_bytes])
-    for start, end in runs:
-        memory = (ctypes.c_char * (end - start)).from_address(start)
-        torch.frombuffer(memory, dtype=torch.uint8)[:: mmap.PAGESIZE].sum(dtype=torch.uint8)
+    memories = [(ctypes.c_char * (end - start)).from_address(start) for start, end in runs]
+    pages = [torch.frombuffer(memory, dtype=torch.uint8)[:: mmap.PAGESIZE] for memory in memories]
+    started = time.perf_counter()
+    for first_bytes in pages:
+        first_bytes.sum(dtype=torch.uint8)
+    return time.perf_counter() - started
 
 
 def _watch_device(load: Load, device: str) -> tuple[State | None, int]:
@@ -101,49 +136,67 @@ def _watch_device(load: Load, device: str) -> tuple[State | None, int]:
     return loading.result(), requested + peak - before
 
 
-def _check(state: State, case: Case, cast: torch.dtype | None) -> None:
+def _check(state: State, case: Case, casts: bool) -> None:
     devices = {str(tensor.device) for tensor in state.values()}
     if devices != {case.device}:
         raise TrialError(f"wrong result: tensors on {sorted(devices)}, not on {case.device}")
     wanted = case.workload.digest
-    if cast is not None:  # Random bits hold NaNs, which have no one right cast.
-        saved = torch.load(case.workload.files["pt"], mmap=True, weights_only=True)
-        wanted = digest({name: tensor.to(cast).nan_to_num() for name, tensor in saved.items()})
-        state = {name: tensor.nan_to_num() for name, tensor in state.items()}
+    if casts:
+        if dtypes := {tensor.dtype for tensor in state.values()} - {torch.bfloat16}:
+            raise TrialError(f"wrong result: {dtypes.pop()}, not bfloat16")
+        wanted, state = case.workload.bfloat16_digest, comparable_cast(state)
     if digest(state) != wanted:
         raise TrialError("wrong result: the tensors differ from those that were saved")
 
 
-def _measure(case: Case, name: str, setting: str, watch_device: bool) -> Sample:
-    loader = case.loader(name)
+def _prepare(trial: Trial, loader: Loader, path: str) -> Load:
+    device = trial.case.device
+    if device != "cpu":
+        torch.cuda.set_device(device)
+        torch.ones(1).to(device)  # Creates the context.
+    load = loader.prepare(path, device, **loader.settings[trial.setting])
+    for module in sorted(trial.imports):
+        with suppress(ImportError):  # Not everything in sys.modules can be imported by its name.
+            importlib.import_module(module)
+    machine.copy_inherited_pages()
+    if loader.second_load:
+        load()
+    gc.collect()
+    if device != "cpu":
+        torch.cuda.synchronize()
+    if loader.second_load:
+        torch.cuda.empty_cache()  # Like the first load, the second pays for its device memory.
+    return load
+
+
+def _measure(trial: Trial) -> Sample:
+    case, loader = trial.case, trial.case.loader(trial.name)
     path = case.workload.files[loader.format]
     data_bytes = case.workload.data_bytes
     on_gpu = case.device != "cpu"
-    if on_gpu:
-        torch.cuda.set_device(case.device)
-        torch.ones(1).to(case.device)  # Creates the context.
-    load = loader.prepare(path, case.device, **loader.settings[setting])
-    if on_gpu:
-        torch.cuda.synchronize()
-    if case.cache == "warm":  # Again, in case the kernel has reclaimed some during the imports.
-        machine.set_cache(path, "warm")
+    load = _prepare(trial, loader, path)
+    machine.set_cache(path, case.cache)
     cached = machine.cached_fraction(path)
-    modules = set(sys.modules)
-    gc.collect()
     if case.recycles_memory and not on_gpu:
         machine.recycle_memory(data_bytes)
+    modules = set(sys.modules)
     machine.reset_peak_rss()
     rss_before = machine.peak_rss_bytes()
 
+    signal.setitimer(signal.ITIMER_REAL, trial.limit_seconds)  # Its signal ends the process.
     start = time.perf_counter()
-    state, device_bytes = _watch_device(load, case.device) if watch_device else (load(), None)
+    if trial.watches_device:
+        state, device_bytes = _watch_device(load, case.device)
+    else:
+        state, device_bytes = load(), None
     if on_gpu:
         torch.cuda.synchronize()
-    elif loader.mapped:
-        _touch(state)
     seconds = time.perf_counter() - start
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    if loader.mapped and not on_gpu:
+        seconds += _seconds_to_touch(state)
 
-    if loader.cast is not None:
+    if loader.casts:
         data_bytes = sum(tensor.nbytes for tensor in state.values())
     sample = Sample(
         seconds=seconds,
@@ -152,21 +205,16 @@ def _measure(case: Case, name: str, setting: str, watch_device: bool) -> Sample:
         cached_fraction=cached,
         late_imports=sorted(set(sys.modules) - modules),
     )
-    if name != CEILING:
-        _check(state, case, loader.cast)
+    if trial.checks and trial.name != CEILING:
+        _check(state, case, loader.casts)
     return sample
 
 
-def _main(request: str, answer: Path) -> None:
-    fields, *arguments = json.loads(request)
-    case = Case(Workload(**fields.pop("workload")), **fields)
+def _main(trial: Trial, answer: Connection, log_path: str) -> None:
+    with open(log_path, "w") as log:  # Loaders print what they like.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
     try:
-        sample = _measure(case, *arguments)
+        answer.send(_measure(trial))
     except Exception as error:
-        answer.write_text(" ".join(f"{type(error).__name__}: {error}".split()))
-        raise
-    answer.write_text(json.dumps(asdict(sample)))
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1], Path(sys.argv[2]))
+        answer.send(" ".join(f"{type(error).__name__}: {error}".split()))

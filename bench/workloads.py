@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import sys
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from safetensors.torch import save_file
 Shapes = dict[str, tuple[int, ...]]
 State = dict[str, torch.Tensor]
 
+_BLOCK_BYTES = 4096
+_SUMMED_FROM_BYTES = 1 << 20  # Below this, the calls cost more than the sums save.
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -25,6 +29,7 @@ class Workload:
     tensors: int
     data_bytes: int
     digest: str
+    bfloat16_digest: str  # Of `comparable_cast`.
 
 
 def _scaled(count: int, scale: float) -> int:
@@ -70,14 +75,29 @@ WORKLOADS: dict[str, tuple[torch.dtype, Callable[[float], Shapes]]] = {
 }
 
 
+def _checksum(tensor: torch.Tensor) -> int:
+    """The CRC of a large tensor's blocks, each summed on its own device at the speed of memory."""
+    data = tensor.reshape(-1).view(torch.uint8)
+    if len(data) < _SUMMED_FROM_BYTES:
+        return zlib.crc32(data.cpu().numpy())
+    if data.data_ptr() % 8 or data.storage_offset() % 8:
+        data = data.clone()
+    whole_bytes = len(data) - len(data) % _BLOCK_BYTES
+    sums = data[:whole_bytes].view(torch.int64).view(-1, _BLOCK_BYTES // 8).sum(dim=1)
+    return zlib.crc32(data[whole_bytes:].cpu().numpy(), zlib.crc32(sums.cpu().numpy()))
+
+
 def digest(state: State) -> str:
     """Covers every name, dtype, shape and byte, and not the order, which differs by format."""
     total = hashlib.sha256()
-    for name in sorted(state):
-        tensor = state[name]
-        checksum = zlib.crc32(tensor.cpu().view(torch.uint8).numpy())
-        total.update(f"{name} {tensor.dtype} {tuple(tensor.shape)} {checksum}\n".encode())
+    for name, tensor in sorted(state.items()):
+        total.update(f"{name} {tensor.dtype} {tuple(tensor.shape)} {_checksum(tensor)}\n".encode())
     return total.hexdigest()
+
+
+def comparable_cast(state: State) -> State:
+    """To bfloat16, in place if it can be. Random bits hold NaNs, which have no one right cast."""
+    return {name: tensor.cpu().bfloat16().nan_to_num_() for name, tensor in state.items()}
 
 
 def random_state(shapes: Shapes, dtype: torch.dtype) -> State:
@@ -97,18 +117,20 @@ def prepare(name: str, scale: float, folder: Path) -> Workload:
     shapes = make_shapes(scale)
     # Named after the content, so that a changed definition never meets a stale file.
     stem = f"{name}-{zlib.crc32(json.dumps([str(dtype), shapes]).encode()):08x}"
-    pt, safetensors, expected = (folder / f"{stem}.{e}" for e in ("pt", "safetensors", "digest"))
+    pt, safetensors, expected = (folder / f"{stem}.{e}" for e in ("pt", "safetensors", "json"))
     if not all(path.exists() for path in (pt, safetensors, expected)):
+        print(f"Writing the files of {name} in {folder}", file=sys.stderr)
         folder.mkdir(parents=True, exist_ok=True)
         expected.unlink(missing_ok=True)  # Written last: it marks the other two as complete.
         state = random_state(shapes, dtype)
         torch.save(state, pt)
         save_file(state, safetensors, metadata={"format": "pt"})
-        expected.write_text(digest(state))
+        digests = {"digest": digest(state), "bfloat16_digest": digest(comparable_cast(state))}
+        expected.write_text(json.dumps(digests))
     return Workload(
         name=name,
         files={"pt": str(pt), "safetensors": str(safetensors)},
         tensors=len(shapes),
         data_bytes=sum(map(math.prod, shapes.values())) * dtype.itemsize,
-        digest=expected.read_text(),
+        **json.loads(expected.read_text()),
     )
