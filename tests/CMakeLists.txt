@@ -16,8 +16,13 @@ endif()
 
 # The library opens the driver by name, and so gets this one in any program that has it loaded.
 add_library(tensorlift_substitute SHARED
-  driver/api.cpp driver/contexts.cpp driver/copies.cpp driver/machine.cpp driver/memory.cpp
-  $<$<PLATFORM_ID:Linux>:driver/fork_linux.cpp>)
+  driver/api.cpp driver/contexts.cpp driver/copies.cpp driver/machine.cpp driver/memory.cpp)
+if(NOT WIN32)
+  target_sources(tensorlift_substitute PRIVATE
+    driver/control_linux.cpp driver/fork_linux.cpp driver/kernels_linux.cpp
+    driver/runtime_devices_linux.cpp driver/runtime_memory_linux.cpp
+    driver/runtime_streams_linux.cpp)
+endif()
 target_include_directories(tensorlift_substitute PUBLIC .)
 target_link_libraries(tensorlift_substitute PRIVATE tensorlift_internal)
 # As with the real driver, the library's declarations match these in their ABI, not in their names.

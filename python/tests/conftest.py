@@ -4,11 +4,14 @@ import signal
 
 import pytest
 import torch
+from devices import per_kind
 
 pytest.register_assert_rewrite("support")
 
 
 def pytest_configure(config):
+    per_kind.record_if_child(config)
+    config.pluginmanager.import_plugin("cuda_substitute.harness")
     # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # torch's notices about its own features, which the tests must cover all the same.

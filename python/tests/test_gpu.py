@@ -1,4 +1,4 @@
-"""The CUDA back end, on a real GPU."""
+"""The CUDA back end, on a GPU or on the substitute: see cuda_substitute/harness.py."""
 
 import gc
 import io
@@ -22,7 +22,6 @@ from support import (
 
 import tensorlift
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 TWO_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there is no second CUDA GPU")
 BUSY_CYCLES = 500_000_000  # A few tenths of a second.
 

@@ -1,4 +1,4 @@
-"""load_into, offload, restore and save on a real GPU."""
+"""load_into, offload, restore and save on a GPU or on the substitute."""
 
 import contextlib
 
@@ -24,7 +24,6 @@ from test_save import NAMES, read_back, views
 
 import tensorlift
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 PLACES = pytest.mark.parametrize(
     ("to", "pin"), [("cpu", False), ("cpu", True), ("disk", False), ("source", False)]
 )

@@ -140,7 +140,7 @@ Result cuCtxGetId(Handle context, unsigned long long* id) {
 Result cuCtxPushCurrent_v2(Handle context) {
   const auto push = [&](Machine& state) {
     retained_gpu(context);
-    context_stack().push_back(context);
+    push_context(context);
     ++state.pushed_contexts;
     push_was_failed = false;
     return kSuccess;
@@ -150,9 +150,8 @@ Result cuCtxPushCurrent_v2(Handle context) {
 
 Result cuCtxPopCurrent_v2(Handle* context) {
   return release(__func__, [&](Machine& state) {
-    const Handle popped = current_context();
+    const Handle popped = pop_context();
     if (context != nullptr) *context = popped;
-    context_stack().pop_back();
     --state.pushed_contexts;
     return kSuccess;
   });
@@ -196,13 +195,7 @@ Result cuMemHostUnregister(void* pointer) {
 }
 
 Result cuStreamCreate(Handle* stream, unsigned flags) {
-  return call(__func__, [&](Machine& state) {
-    require(flags <= kStreamNonBlocking, kInvalidValue, "the flags are unknown");
-    const Stream created{.gpu = current_gpu(), .blocking = flags != kStreamNonBlocking};
-    *stream = state.next_handle++;
-    state.streams.emplace(*stream, std::make_shared<Stream>(created));
-    return kSuccess;
-  });
+  return call(__func__, [&](Machine&) { return create_stream(stream, flags); });
 }
 
 Result cuStreamDestroy_v2(Handle stream) {
@@ -216,11 +209,7 @@ Result cuStreamDestroy_v2(Handle stream) {
 }
 
 Result cuStreamWaitEvent(Handle stream, Handle event, unsigned flags) {
-  return call(__func__, [&](Machine&) {
-    require(flags == 0, kInvalidValue, "the flags are valid only in a capture");
-    stream_of(stream)->queue.push_back({.after = event_of(event).marker});
-    return kSuccess;
-  });
+  return call(__func__, [&](Machine&) { return wait_for_event(stream, event, flags); });
 }
 
 Result cuStreamSynchronize(Handle stream) {
@@ -237,21 +226,11 @@ Result cuStreamQuery(Handle stream) {
 }
 
 Result cuEventCreate(Handle* event, unsigned /*flags*/) {
-  return call(__func__, [&](Machine& state) {
-    const Event created{current_gpu()};
-    *event = state.next_handle++;
-    state.events.emplace(*event, created);
-    return kSuccess;
-  });
+  return call(__func__, [&](Machine&) { return create_event(event); });
 }
 
 Result cuEventRecord(Handle event, Handle stream) {
-  return call(__func__, [&](Machine&) {
-    require(event_of(event).gpu == stream_of(stream)->gpu, kInvalidHandle,
-            "the event and the stream are of different contexts");
-    event_of(event).marker = end_of(stream_of(stream));
-    return kSuccess;
-  });
+  return call(__func__, [&](Machine&) { return record_event(event, stream); });
 }
 
 Result cuEventQuery(Handle event) {

@@ -9,11 +9,16 @@
 
 namespace substitute {
 
-inline Result record(const char* function, const Misuse& misuse) {
-  std::vector<std::string>& misuses = machine().report.misuses;
-  misuses.push_back(std::string(function) + ": " + misuse.why);
-  std::fprintf(stderr, "substitute driver: %s\n", misuses.back().c_str());
-  return misuse.result;
+inline bool needs_sound_context(std::string_view function) {
+  return function.starts_with("cuMem") || function.starts_with("cuStream") ||
+         function.starts_with("cuEvent");
+}
+
+// Runs `action` unless a kernel has failed. A wait may be what brings that to light.
+template <class Action>
+Result unless_faulted(Machine& state, const Action& action) {
+  const Result result = state.fault == kSuccess ? action(state) : state.fault;
+  return state.fault == kSuccess ? result : state.fault;
 }
 
 // Runs `action`, or `if_failing` for the call that is to fail.
@@ -22,6 +27,10 @@ Result call(const char* function, const Action& action, const IfFailing& if_fail
   Machine& state = machine();
   const std::scoped_lock lock(state.mutex);
   ++state.report.calls[function];
+  // torch asks for the state of a context whenever it leaves a device, also at exit.
+  if (state.settings.prints_calls && function != std::string_view("cuDevicePrimaryCtxGetState")) {
+    std::fprintf(stderr, "substitute driver: call of %s\n", function);
+  }
   if (state.forked) {
     ++state.report.calls_after_fork;
     return kNotInitialized;
@@ -29,12 +38,14 @@ Result call(const char* function, const Action& action, const IfFailing& if_fail
   try {
     require(state.initialized || function == std::string_view("cuInit"), kNotInitialized,
             "cuInit has not succeeded");
-    if (++state.call_count != state.settings.fail_call) return action(state);
+    if (++state.call_count != state.settings.fail_call) {
+      return needs_sound_context(function) ? unless_faulted(state, action) : action(state);
+    }
     state.report.failed_function = function;
     if_failing(state);
     return kUnknown;
   } catch (const Misuse& misuse) {
-    return record(function, misuse);
+    return state.record(function, misuse);
   }
 }
 

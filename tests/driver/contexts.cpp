@@ -3,18 +3,31 @@
 namespace substitute {
 namespace {
 
-constexpr Handle kLastDefaultStream = 2;  // Null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD.
+// Not a vector, which would be gone when torch's static destructors call the runtime.
+thread_local std::array<Handle, 64> context_stack;
+thread_local std::size_t context_depth = 0;
 
 }  // namespace
 
-std::vector<Handle>& context_stack() {
-  thread_local std::vector<Handle> stack;
-  return stack;
+bool has_current_context() {
+  return context_depth > 0;
 }
 
 Handle current_context() {
-  require(!context_stack().empty(), kInvalidContext, "no context is current");
-  return context_stack().back();
+  require(has_current_context(), kInvalidContext, "no context is current");
+  return context_stack.at(context_depth - 1);
+}
+
+void push_context(Handle context) {
+  require(context_depth < context_stack.size(), kInvalidContext,
+          "contexts are pushed and never popped");
+  context_stack.at(context_depth++) = context;
+}
+
+Handle pop_context() {
+  const Handle context = current_context();
+  --context_depth;
+  return context;
 }
 
 std::size_t checked_gpu(int device) {
@@ -47,9 +60,43 @@ std::shared_ptr<Stream> stream_of(Handle handle) {
   return machine().streams.at(handle);
 }
 
+std::shared_ptr<Stream> own_stream(Handle handle) {
+  std::shared_ptr<Stream> stream = stream_of(handle);
+  require(stream->gpu == current_gpu(), kInvalidContext, "the stream is of another context");
+  return stream;
+}
+
 Event& event_of(Handle handle) {
   require(machine().events.contains(handle), kInvalidHandle, "there is no such event");
   return machine().events.at(handle);
+}
+
+Result create_stream(Handle* stream, unsigned flags) {
+  require(flags <= kStreamNonBlocking, kInvalidValue, "the flags are unknown");
+  const Stream created{.gpu = current_gpu(), .blocking = flags != kStreamNonBlocking};
+  *stream = machine().next_handle++;
+  machine().streams.emplace(*stream, std::make_shared<Stream>(created));
+  return kSuccess;
+}
+
+Result create_event(Handle* event) {
+  const Event created{current_gpu()};
+  *event = machine().next_handle++;
+  machine().events.emplace(*event, created);
+  return kSuccess;
+}
+
+Result record_event(Handle event, Handle stream) {
+  require(event_of(event).gpu == stream_of(stream)->gpu, kInvalidHandle,
+          "the event and the stream are of different contexts");
+  event_of(event).marker = end_of(stream_of(stream));
+  return kSuccess;
+}
+
+Result wait_for_event(Handle stream, Handle event, unsigned flags) {
+  require(flags == 0, kInvalidValue, "the flags are valid only in a capture");
+  stream_of(stream)->queue.push_back({.after = event_of(event).marker});
+  return kSuccess;
 }
 
 }  // namespace substitute

@@ -9,10 +9,13 @@ namespace substitute {
 // That of GPU 0. A primary context keeps its handle when it is reset.
 inline constexpr Handle kFirstContext = 0x100;
 
-// The last is the current one.
-std::vector<Handle>& context_stack();
+inline constexpr Handle kLegacyStream = 1;
+inline constexpr Handle kLastDefaultStream = 2;  // After null and CU_STREAM_LEGACY: the thread's.
 
+bool has_current_context();
 Handle current_context();
+void push_context(Handle context);
+Handle pop_context();
 
 std::size_t checked_gpu(int device);
 
@@ -26,6 +29,14 @@ void create_context(std::size_t gpu);
 
 std::shared_ptr<Stream> stream_of(Handle handle);
 
+// Also requires that it is of the current context.
+std::shared_ptr<Stream> own_stream(Handle handle);
+
 Event& event_of(Handle handle);
+
+Result create_stream(Handle* stream, unsigned flags);
+Result create_event(Handle* event);
+Result record_event(Handle event, Handle stream);
+Result wait_for_event(Handle stream, Handle event, unsigned flags);
 
 }  // namespace substitute

@@ -4,7 +4,9 @@
 // the latest that a real driver may, so staging that is reused too early gives wrong data. Misuse
 // is recorded and printed to stderr, including some that a real driver lets pass.
 //
-// Another process is steered by SUBSTITUTE_CUDA_MEMORY_BYTES and SUBSTITUTE_CUDA_FAIL_CALL.
+// Another process is steered by SUBSTITUTE_CUDA_MEMORY_BYTES, SUBSTITUTE_CUDA_FAIL_CALL and
+// SUBSTITUTE_CUDA_PRINT_CALLS. It adds its misuses to the file that SUBSTITUTE_CUDA_MISUSE_LOG
+// names.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +26,7 @@ struct Settings {
   std::uint64_t fail_call = 0;
   bool refuses_pinning = false;  // Allocating and registering pinned memory find none.
   bool refuses_batches = false;  // cuMemcpyBatchAsync is not supported, in either form.
+  bool prints_calls = false;     // A line on stderr for each call of the driver, not the runtime.
 };
 
 struct Report {
@@ -33,6 +36,7 @@ struct Report {
   std::uint64_t peak_pinned_bytes = 0;
   std::uint64_t peak_device_bytes = 0;
   std::uint64_t lost_copies = 0;
+  std::uint64_t pins = 0;  // Allocations and registrations.
   std::uint64_t pageable_copies = 0;
   // Made in a forked child of a process that had initialised the driver. Each of them failed.
   std::uint64_t calls_after_fork = 0;

@@ -8,7 +8,6 @@
 namespace substitute {
 namespace {
 
-constexpr Handle kLegacyStream = 1;
 constexpr unsigned kPreferOverlap = 1;
 
 // One end of a copy.
@@ -62,16 +61,9 @@ void submit(const CheckedCopy& copy, const std::shared_ptr<Stream>& stream) {
     work.from = make_block(stream->gpu, copy.size_bytes).bytes;
     std::memcpy(work.from.get(), copy.from.bytes.get(), copy.size_bytes);
   }
-  if (stream->blocking) work.after = end_of(machine().gpus.at(stream->gpu).default_stream);
-  stream->queue.push_back(std::move(work));
+  enqueue(*stream, std::move(work));
   if (copy.to.pageable || copy.from.pageable) ++machine().report.pageable_copies;
   if (copy.to.pageable) run_until(end_of(stream));
-}
-
-std::shared_ptr<Stream> own_stream(Handle handle) {
-  std::shared_ptr<Stream> stream = stream_of(handle);
-  require(stream->gpu == current_gpu(), kInvalidContext, "the stream is of another context");
-  return stream;
 }
 
 void check_attributes(const Batch& batch) {

@@ -1,16 +1,23 @@
 #include "driver/machine.h"
 
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
+#include <utility>
 
 namespace substitute {
 namespace {
 
 constexpr std::size_t kPageBytes = 4096;
 
+std::string variable(const char* name) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no test changes these.
+  return text == nullptr ? "" : text;
+}
+
 void read_variable(const char* name, std::uint64_t& value) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): read once, and no test changes these.
-  if (const char* text = std::getenv(name)) value = std::stoull(text);
+  if (const std::string text = variable(name); !text.empty()) value = std::stoull(text);
 }
 
 }  // namespace
@@ -75,17 +82,39 @@ void run_until(const Marker& marker) {
     const Work& work = stream.queue.front();
     run_until(work.after);
     if (work.size_bytes > 0) std::memcpy(work.to.get(), work.from.get(), work.size_bytes);
+    if (work.kernel) work.kernel();
     stream.queue.pop_front();
     ++stream.finished;
   }
 }
 
-Machine::Machine() {
+void enqueue(Stream& stream, Work work) {
+  if (stream.blocking) work.after = end_of(machine().gpus.at(stream.gpu).default_stream);
+  stream.queue.push_back(std::move(work));
+}
+
+Machine::Machine() : misuse_log(variable("SUBSTITUTE_CUDA_MISUSE_LOG")) {
   for (std::size_t gpu = 0; gpu < kGpus; ++gpu) {
     gpus.at(gpu).default_stream = std::make_shared<Stream>(Stream{gpu});
   }
   read_variable("SUBSTITUTE_CUDA_MEMORY_BYTES", settings.memory_bytes);
   read_variable("SUBSTITUTE_CUDA_FAIL_CALL", settings.fail_call);
+  settings.prints_calls = !variable("SUBSTITUTE_CUDA_PRINT_CALLS").empty();
+}
+
+Result Machine::record(const char* function, const Misuse& misuse) {
+  const std::string& text = report.misuses.emplace_back(std::string(function) + ": " + misuse.why);
+  std::fprintf(stderr, "substitute driver: %s\n", text.c_str());
+  if (!misuse_log.empty()) std::ofstream(misuse_log, std::ios::app) << text << '\n';
+  return misuse.result;
+}
+
+void Machine::synchronize(std::size_t gpu) const {
+  // The order among streams is free, and newest first is the one that callers least expect.
+  for (auto entry = streams.rbegin(); entry != streams.rend(); ++entry) {
+    if (entry->second->gpu == gpu) run_until(end_of(entry->second));
+  }
+  run_until(end_of(gpus.at(gpu).default_stream));
 }
 
 void Machine::destroy_context(std::size_t gpu) {
@@ -104,6 +133,7 @@ void Machine::destroy_context(std::size_t gpu) {
     heap->gpu_bytes.at(gpu) = 0;
   }
   gpus.at(gpu).context_id = 0;
+  fault = kSuccess;
 }
 
 Machine& machine() {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -59,12 +60,13 @@ struct Marker {
   std::uint64_t position = 0;
 };
 
-// A wait, a copy, or both in that order.
+// A wait, a copy and a kernel, in that order. Each may be absent.
 struct Work {
   Marker after{};
   std::shared_ptr<std::byte> to{};
   std::shared_ptr<std::byte> from{};
   std::size_t size_bytes = 0;
+  std::function<void()> kernel{};
 };
 
 struct Stream {
@@ -80,6 +82,8 @@ bool is_reached(const Marker& marker);
 
 void run_until(const Marker& marker);
 
+void enqueue(Stream& stream, Work work);
+
 struct Event {
   std::size_t gpu;
   Marker marker{};
@@ -94,8 +98,14 @@ struct Gpu {
 struct Machine {
   Machine();
 
+  // Runs all the work that is queued for the GPU.
+  void synchronize(std::size_t gpu) const;
+
   // Drops the GPU's queued work, and all that was created under its context.
   void destroy_context(std::size_t gpu);
+
+  // Records and prints it. Returns its result.
+  Result record(const char* function, const Misuse& misuse);
 
   std::mutex mutex;
   Settings settings;
@@ -103,7 +113,9 @@ struct Machine {
   std::uint64_t call_count = 0;
   int pushed_contexts = 0;  // On all threads.
   bool initialized = false;
-  bool forked = false;  // After it was initialised.
+  bool forked = false;      // After it was initialised.
+  Result fault = kSuccess;  // Of a kernel. All later work fails with it, until a reset.
+  std::string misuse_log;
   std::array<Gpu, kGpus> gpus;
   Heap device;
   Heap pinned;

@@ -16,6 +16,7 @@ void raise_peak(std::uint64_t& peak, const Heap& heap) {
 Result pin(const Block& block) {
   Machine& state = machine();
   state.pinned.add(address_of(block.bytes.get()), block);
+  ++state.report.pins;
   raise_peak(state.report.peak_pinned_bytes, state.pinned);
   return kSuccess;
 }

@@ -12,7 +12,6 @@ import importlib
 import io
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -29,8 +28,6 @@ _SHARED_FOLDER = os.environ.get(per_kind.FOLDER_VARIABLE)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kinds(*names): the kinds of test device to run on")
-    if _SHARED_FOLDER:
-        config.pluginmanager.register(per_kind.Recorder(Path(_SHARED_FOLDER)))
 
 
 def pytest_generate_tests(metafunc):
@@ -50,14 +47,9 @@ def pytest_collection_modifyitems(config, items):
     if _OWN_KIND:
         items[:] = [item for item in items if _kind_of(item) in (None, _OWN_KIND)]
         return
-    folder = tempfile.TemporaryDirectory(prefix="tensorlift-devices-")
-    config.add_cleanup(folder.cleanup)
-    batches = {name: per_kind.Batch(name, Path(folder.name)) for name in fake.KINDS}
-    for index, item in enumerate(items):
-        if name := _kind_of(item):
-            items[index] = per_kind.Forwarded.from_parent(
-                item.parent, name=item.name, batch=batches[name]
-            )
+    per_kind.forward(
+        config, items, _kind_of, lambda kind, _: {**os.environ, per_kind.KIND_VARIABLE: kind}
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,15 @@
-"""Runs the tests of each kind of device in one child process, and reports them here, one by one."""
+"""Runs the tests of each kind of device in one child process, and reports them here, one by one.
 
+The pretend CUDA GPUs of cuda_substitute are such a kind too.
+"""
+
+import functools
 import json
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +17,26 @@ KIND_VARIABLE = "TENSORLIFT_TEST_DEVICE"
 FOLDER_VARIABLE = "TENSORLIFT_TEST_FOLDER"
 _RESULTS = "results.jsonl"
 _HANG_SECONDS = 600
+
+
+def record_if_child(config):
+    if folder := os.environ.get(FOLDER_VARIABLE):
+        config.pluginmanager.register(Recorder(Path(folder)))
+
+
+def forward(config, items, kind_of, environment):
+    """Replaces each item that has a `kind_of(item)` with one that runs in that kind's process.
+
+    `environment(kind, folder)` gives the variables of such a process when it is about to start.
+    """
+    temporary = tempfile.TemporaryDirectory(prefix="tensorlift-devices-")
+    config.add_cleanup(temporary.cleanup)
+    folder, batches = Path(temporary.name), {}
+    for index, item in enumerate(items):
+        if kind := kind_of(item):
+            if kind not in batches:
+                batches[kind] = Batch(functools.partial(environment, kind, folder), folder)
+            items[index] = Forwarded.from_parent(item.parent, name=item.name, batch=batches[kind])
 
 
 class Recorder:
@@ -30,8 +56,8 @@ class Recorder:
 class Batch:
     """In the parent: the selected tests of one kind. They all run when the first is asked for."""
 
-    def __init__(self, kind, folder):
-        self.kind, self.folder = kind, folder
+    def __init__(self, environment, folder):
+        self.environment, self.folder = environment, folder
         self.items, self.results = [], {}
 
     def result(self, item):
@@ -44,10 +70,10 @@ class Batch:
         log.write_text("")
         # Capturing at the level of `sys` lets the last words of a crash through.
         options = ["-q", "--tb=short", "--capture=sys", "-pno:cacheprovider", f"--rootdir={root}"]
-        names = [f"{item.path}::{item.name}" for item in items]
+        names = [f"{item.path}::{item.nodeid.partition('::')[2]}" for item in items]
         child = subprocess.run(
             [sys.executable, "-m", "pytest", *options, *names],
-            env={**os.environ, KIND_VARIABLE: self.kind, FOLDER_VARIABLE: str(self.folder)},
+            env={**self.environment(), FOLDER_VARIABLE: str(self.folder)},
             capture_output=True,
             text=True,
             errors="replace",
@@ -55,6 +81,8 @@ class Batch:
         )
         for line in log.read_text().splitlines():
             nodeid, outcome, text = json.loads(line)
+            if nodeid in self.results and self.results[nodeid][0] == "failed":
+                text = f"{self.results[nodeid][1]}\n{text}"  # Its teardown has failed as well.
             self.results[nodeid] = outcome, text
 
         # A crash is the fault of the test that was running. Those after it get a new process.
