@@ -1,18 +1,21 @@
 """Benchmarks the native engine: into a device that discards its data, and into each back end.
 
-Run scripts/test first, which builds the programs. Prints Markdown.
+Run scripts/test first, which builds the programs. Prints Markdown. If a program fails or
+the run is interrupted, it reports the rest, and exits with 1.
 """
 
 import argparse
 import json
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import ceilings
+import interrupt
 import machine
 import report
 import targets
@@ -55,7 +58,28 @@ def _cases(
     return cases
 
 
-def main() -> None:
+def _sample(
+    cases: dict[str, tuple[str, Callable[[], float]]], cache: str, repeats: int
+) -> tuple[dict[str, list[float]], list[str]]:
+    """The rates of each case that ran, and what went wrong."""
+    samples: dict[str, list[float]] = {title: [] for title in cases}
+    errors = []
+    try:
+        for title, (path, measure) in [*cases.items()] * repeats:
+            if title not in samples:
+                continue
+            machine.set_cache(path, cache)
+            try:
+                samples[title].append(measure())
+            except subprocess.CalledProcessError as error:
+                errors.append(f"{title} failed with exit status {error.returncode}")
+                del samples[title]
+    except KeyboardInterrupt:
+        errors.append("interrupted")
+    return {title: rates for title, rates in samples.items() if rates}, errors
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--devices", nargs="*", default=[], help="native devices to add, such as cuda vulkan")
@@ -63,20 +87,21 @@ def main() -> None:
     add("--cache", choices=["warm", "cold"], default="warm")
     add("--repeats", type=int, default=5)
     add("--scale", type=float, default=1)
-    add("--dir", type=Path, default=BUILD / "bench-data", help="keeps the checkpoints")
+    add("--dir", type=Path, default=workloads.FOLDER, help="keeps the checkpoints")
     add("--build", type=Path, default=BUILD / "main", help="holds the programs")
     args = parser.parse_args()
+    interrupt.on_sigterm()
     workload = workloads.prepare(args.workload, args.scale, args.dir)
     cases = _cases(args, workload.files, args.workload != "llama")
-    samples: dict[str, list[float]] = {title: [] for title in cases}
     for path in workload.files.values():
         machine.evict(path)  # Pages left by writing a file are laid out differently.
-    for _ in range(args.repeats):
-        for title, (path, measure) in cases.items():
-            machine.set_cache(path, args.cache)
-            samples[title].append(measure())
+    samples, errors = _sample(cases, args.cache, args.repeats)
+    for error in errors:
+        print(f"error: {error}", file=sys.stderr)
+    if not samples:
+        return 1
     rates = {title: statistics.median(each) for title, each in samples.items()}
-    rates[CEILING] = max(rates.pop(title) for title in cases if title.startswith(CEILING))
+    rates[CEILING] = max(rates.pop(title) for title in samples if title.startswith(CEILING))
     lines = [
         [title, f"{rate / 1e9:.2f}", f"{rate / rates[CEILING]:.0%}"]
         for title, rate in rates.items()
@@ -101,7 +126,8 @@ def main() -> None:
             verdicts.append((f"{form}, cold: share of the ceiling", ratio(plain, CEILING), 0.95))
     judged = [targets.verdict_of(name, value, "at least", bound) for name, value, bound in verdicts]
     print(targets.section(judged, args.scale))
+    return 1 if errors else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -23,26 +23,31 @@ def evict(path: str) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def cached_fraction(path: str) -> float:
-    """The share of the file's pages that are in the page cache."""
+def _cached_pages(path: str) -> np.ndarray:
+    """For each page of the file, whether it is in the page cache."""
     mapped = np.memmap(path, mode="r")
     pages = np.empty(-(-mapped.size // mmap.PAGESIZE), np.uint8)
     mincore = ctypes.CDLL(None, use_errno=True).mincore
     mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
     if mincore(mapped.ctypes.data, mapped.size, pages.ctypes.data) != 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
-    return float((pages & 1).mean())
+    return (pages & 1).astype(bool)
+
+
+def cached_fraction(path: str) -> float:
+    return float(_cached_pages(path).mean())
 
 
 def set_cache(path: str, cache: str) -> None:
     """Makes the file "warm" or "cold". A load cannot do the warming: direct I/O caches nothing."""
     if cache == "cold":
         evict(path)
-    elif cached_fraction(path) < 1:
-        buffer = bytearray(8 * MIB)
-        with open(path, "rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
+        return
+    buffer = bytearray(8 * MIB)
+    missing = np.flatnonzero(~_cached_pages(path)) * mmap.PAGESIZE
+    with open(path, "rb", buffering=0) as file:
+        for piece in np.unique(missing // len(buffer)).tolist():
+            os.preadv(file.fileno(), [buffer], piece * len(buffer))
 
 
 def has_balloon() -> bool:

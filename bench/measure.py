@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +12,17 @@ from trial import CEILING, Case, Sample, Trial, TrialError
 
 # A setting is abandoned once it has taken this many times as long as the loader's best.
 _HOPELESS = 1.5
-# A peer within this factor of our time for the same job may decide a target.
-_CLOSE = 1.25
+# After one run of each, a ratio within this factor of its bound could still fall on either side.
+_CLOSE = 2
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A target wants `loader` to be `bound` times as fast as `other`."""
+
+    loader: str
+    other: str
+    bound: float
 
 
 @dataclass(frozen=True)
@@ -74,10 +83,8 @@ class _Runner:
             return self._run(setting, **options)
         return sample
 
-    def choose_setting(self) -> None:
+    def _choose_setting(self) -> None:
         """The runs that choose are not counted later, since the best of several is a lucky one."""
-        if self.result.problem:
-            return
         if len(self.loader.settings) == 1:
             (self.result.setting,) = self.loader.settings
             return
@@ -106,12 +113,12 @@ class _Runner:
         is_done = self.result.problem or len(self.result.samples) >= self.effort.repeats
         return not is_done and self._has_time
 
-    def is_close_to(self, ours: "_Runner") -> bool:
-        if not (
-            self.loader.is_rival_of(ours.loader) and self.result.samples and ours.result.samples
-        ):
-            return False
-        return 1 / _CLOSE < self.result.seconds / ours.result.seconds < _CLOSE
+    def start(self) -> None:
+        """Chooses a setting and runs it once, unless that has been done."""
+        if self.wants_more and not self.result.samples:
+            self._choose_setting()
+            if self.wants_more:
+                self.repeat()
 
     def repeat(self) -> None:
         try:
@@ -132,10 +139,8 @@ class _Runner:
 
 def _interleave(runners: list[_Runner]) -> None:
     """A machine's speed drifts, so loaders that are compared take turns over the same stretch."""
-    for runner in runners:
-        runner.choose_setting()
     rounds = max(runner.effort.repeats for runner in runners)
-    for turn in range(rounds):
+    for turn in range(1, rounds):
         first = turn * len(runners) // rounds  # No loader always runs at the same point of a round.
         for runner in runners[first:] + runners[:first]:
             is_due = len(runner.result.samples) * rounds <= turn * runner.effort.repeats
@@ -143,43 +148,54 @@ def _interleave(runners: list[_Runner]) -> None:
                 runner.repeat()
 
 
-def _finished(runners: list[_Runner]) -> dict[str, Result]:
-    results = {runner.name: runner.result for runner in runners}
-    return {name: result for name, result in results.items() if result.samples or result.problem}
+def _could_go_either_way(comparison: Comparison, runners: dict[str, _Runner]) -> bool:
+    ours, other = runners[comparison.loader].result, runners[comparison.other].result
+    if not (ours.samples and other.samples):
+        return False
+    margin = other.seconds / ours.seconds / comparison.bound
+    return comparison.other == CEILING or 1 / _CLOSE < margin < _CLOSE
 
 
 def measure(
-    case: Case, loaders: list[str], judged: set[str], efforts: tuple[Effort, Effort], timeout: float
+    case: Case,
+    loaders: list[str],
+    comparisons: Iterable[Comparison],
+    efforts: tuple[Effort, Effort],
+    timeout: float,
 ) -> Iterator[dict[str, Result]]:
     """Yields results as they become final, and what there is of the rest if it is interrupted.
 
-    First come the ceiling, the `judged` loaders and torch.load, which every later row is compared
-    with; then the others, in turn. `efforts` are for an ordinary loader and for a judged one.
+    The loaders in `comparisons` run once. Those in a close one get the second of the `efforts`, and
+    take turns with the ceiling and torch.load, which every row refers to. The rest follow.
     """
     ordinary, thorough = efforts
-    judged = judged | {CEILING}
-    runners = [
-        _Runner(case, name, thorough if name in judged else ordinary, timeout)
-        for name in (CEILING, *loaders)
-    ]
-    first = [runner for runner in runners if runner.name in (*judged, "torch")]
+    waiting = {name: _Runner(case, name, ordinary, timeout) for name in (CEILING, *loaders)}
+    comparisons = [c for c in comparisons if {c.loader, c.other} <= waiting.keys()]
+
+    def among(names: set[str]) -> list[_Runner]:
+        return [runner for name, runner in waiting.items() if name in names]
+
+    def finish(runners: list[_Runner]) -> dict[str, Result]:
+        for runner in runners:
+            runner.start()
+        _interleave(runners)
+        for runner in runners:
+            runner.watch_device()
+        return {runner.name: waiting.pop(runner.name).result for runner in runners}
+
     # Pages left by writing a file can be laid out differently from those left by reading it.
     for path in case.workload.files.values():
         machine.evict(path)
     try:
-        _interleave(first)
-        for runner in first:
-            runner.watch_device()
-    finally:
-        yield _finished(first)
-
-    for runner in runners:
-        if runner in first:
-            continue
-        _interleave([runner])
-        if any(runner.is_close_to(ours) for ours in first):
+        for runner in among({name for c in comparisons for name in (c.loader, c.other)}):
+            runner.start()
+        close = [c for c in comparisons if _could_go_either_way(c, waiting)]
+        contested = {name for c in close for name in (c.loader, c.other)}
+        for runner in among(contested):
             runner.effort = thorough
-            while runner.wants_more:
-                runner.repeat()
-        runner.watch_device()
-        yield _finished([runner])
+        yield finish(among({CEILING, "torch", *contested}))
+        for runner in list(waiting.values()):
+            yield finish([runner])
+    except KeyboardInterrupt:
+        yield {name: runner.result for name, runner in waiting.items() if runner.result.samples}
+        raise

@@ -2,6 +2,7 @@
 
 Prints Markdown on stdout. Exits with 1 on a wrong result; a missed target is only reported. With
 --device cpu it only tries itself out: nothing crosses a link, and no target is judged.
+Interrupted, it reports what it has.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import interrupt
 import machine
 import targets
 import torch
@@ -58,6 +60,7 @@ class Bench:
         move()
         self.synchronize()
         self.seconds[name].append(time.perf_counter() - start)
+        print(f"{name}: {self.seconds[name][-1]:.3g} s", file=sys.stderr)
 
     def check(self, name: str, got: workloads.State) -> None:
         for key, want in self.state.items():
@@ -127,14 +130,15 @@ def _report(bench: Bench, scale: float) -> str:
     )
     verdicts = []
     for name, (theirs, ours, bound) in TARGETS.items():
-        ratio = sum(median[move] for move in theirs) / sum(median[move] for move in ours)
-        measured = None if bench.device == "cpu" else ratio
+        measured = None
+        if bench.device != "cpu" and {*theirs, *ours} <= median.keys():
+            measured = sum(median[move] for move in theirs) / sum(median[move] for move in ours)
         verdicts.append(targets.verdict_of(name, measured, "at least", bound))
     times_table = table(["Move", "Median, s", "Range, s", "GB/s"], lines)
     return f"{times_table}\n\n{targets.section(verdicts, scale)}"
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add(
@@ -147,21 +151,26 @@ def main() -> None:
     if not (args.scale > 0 and args.repeats > 0):
         parser.error("--scale and --repeats must be positive")
 
+    interrupt.on_sigterm()
+    status = 0
     with tempfile.TemporaryDirectory(dir=args.dir) as folder:
         bench = Bench(args.device, args.scale, Path(folder))
         rounds = (bench.torch_moves, bench.plain_moves, bench.pinned_moves, bench.link, bench.saves)
-        for repeat in range(args.repeats):
-            print(f"repeat {repeat + 1} of {args.repeats}", file=sys.stderr)
-            for moves in rounds:
+        try:
+            for moves in rounds * args.repeats:
                 moves()
+        except KeyboardInterrupt:
+            print("error: interrupted", file=sys.stderr)
+            status = 1
     facts = machine.describe(args.dir, [args.device]) | {
         "torch": str(torch.__version__),
         "Model": f"{len(bench.state)} tensors, {bench.size_bytes / 1e9:.3g} GB",
-        "Repeats": str(args.repeats),
+        "Repeats": f"{args.repeats}{', cut short' if status else ''}",
     }
     setup = table(["Set-up", ""], facts.items())
     print("# Offload, restore and save", setup, _report(bench, args.scale), sep="\n\n")
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

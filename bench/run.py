@@ -8,7 +8,6 @@ import argparse
 import json
 import math
 import platform
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -16,6 +15,7 @@ from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 
+import interrupt
 import machine
 import report
 import targets
@@ -26,8 +26,8 @@ from measure import Effort, Result, measure, version
 from trial import Case
 
 _REPEATS = 3
-_JUDGED_REPEATS = 9
-_JUDGED_ALLOWANCES = 4
+_CLOSE_REPEATS = 7
+_CLOSE_ALLOWANCES = 4
 
 
 def device_argument(text: str) -> str:
@@ -58,9 +58,8 @@ def _arguments() -> argparse.Namespace:
         "--loaders",
         nargs="+",
         choices=LOADERS,
-        default=list(LOADERS),
         metavar="LOADER",
-        help="default: all of %(choices)s",
+        help="from %(choices)s (default: all; cold to the CPU, those in a target)",
     )
     add(
         "--cache",
@@ -71,7 +70,7 @@ def _arguments() -> argparse.Namespace:
     add(
         "--repeats",
         type=int,
-        help=f"timed runs of a loader (default: {_REPEATS}, or {_JUDGED_REPEATS} if it is judged)",
+        help=f"timed runs of a loader (default: {_REPEATS}, or {_CLOSE_REPEATS} near a target)",
     )
     add(
         "--allowance",
@@ -79,12 +78,12 @@ def _arguments() -> argparse.Namespace:
         default=2,
         metavar="SECONDS",
         help="stop repeating a loader whose runs add up to this, or to "
-        f"{_JUDGED_ALLOWANCES} times this if it is judged (default: %(default)s)",
+        f"{_CLOSE_ALLOWANCES} times this near a target (default: %(default)s)",
     )
     add(
         "--dir",
         type=Path,
-        default=Path(__file__).parent.parent / "build" / "bench-data",
+        default=workloads.FOLDER,
         help="keeps the checkpoints, and so picks the disk (default: build/bench-data)",
     )
     add(
@@ -116,20 +115,21 @@ def _tables(args: argparse.Namespace) -> Iterator[tuple[str, str, str]]:
 
 def _rows(case: Case, args: argparse.Namespace) -> Iterator[report.Row]:
     """Measures one table, and prints each row as it yields it."""
-    loaders = [
-        name
-        for name in args.loaders
-        if case.device != "cpu" or not (LOADERS[name].is_ours and LOADERS[name].needs_gpu)
-    ]
-    judged = targets.judged_loaders(case.workload.name, case.device, case.cache)
+    comparisons = list(targets.comparisons(case.workload.name, case.device, case.cache))
+    loaders = args.loaders or list(LOADERS)
+    if (case.device, case.cache) == ("cpu", "cold") and not args.loaders:
+        compared = {name for c in comparisons for name in (c.loader, c.other)}
+        loaders = [name for name in loaders if name in compared]
+    if case.device == "cpu":
+        loaders = [n for n in loaders if not (LOADERS[n].is_ours and LOADERS[n].needs_gpu)]
     efforts = (
         Effort(args.repeats or _REPEATS, args.allowance),
-        Effort(args.repeats or _JUDGED_REPEATS, args.allowance * _JUDGED_ALLOWANCES),
+        Effort(args.repeats or _CLOSE_REPEATS, args.allowance * _CLOSE_ALLOWANCES),
     )
     results: dict[str, Result] = {}
     rows = []
     print(f"\n{report.heading(case)}", flush=True)
-    for finished in measure(case, loaders, judged, efforts, args.timeout):
+    for finished in measure(case, loaders, comparisons, efforts, args.timeout):
         results |= finished
         for name in finished:
             rows.append(report.row(case, name, results))
@@ -141,11 +141,11 @@ def _rows(case: Case, args: argparse.Namespace) -> Iterator[report.Row]:
 
 def main() -> int:
     started = time.monotonic()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt.on_sigterm()
     args = _arguments()
     args.dir.mkdir(parents=True, exist_ok=True)
     hardware = machine.describe(args.dir, args.devices)
-    packages = (LOADERS[name].package for name in args.loaders)
+    packages = (LOADERS[name].package for name in args.loaders or LOADERS)
     versions = {"Python": platform.python_version(), "torch": str(torch.__version__)}
     versions |= {p: version(p) or "not installed" for p in packages if p not in versions}
     rows: list[report.Row] = []

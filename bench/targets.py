@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from loaders import LOADERS
+from measure import Comparison
 from report import Row, table
+from trial import CEILING
 
 # "Flat" leaves room for noise and for the processor's caches; quadratic work would show as 10.
 _FLAT = 1.5
@@ -47,6 +49,7 @@ class _Race:
     rivals: list[str]
     bound: float
     against: str = ""  # What to call the rivals, if there are several.
+    interleaved: bool = True  # If not, our row does not wait for those of the rivals.
 
 
 def _targets(workload: str, device: str, cache: str) -> Iterator[_Limit | _Race]:
@@ -72,7 +75,7 @@ def _targets(workload: str, device: str, cache: str) -> Iterator[_Limit | _Race]
     elif workload == "llama" and not on_cpu:
         peers = [name for name, loader in LOADERS.items() if not loader.is_ours]
         yield _Race("tensorlift", ["torch"], 25)
-        yield _Race("tensorlift-safetensors", peers, 1.5, "the fastest peer")
+        yield _Race("tensorlift-safetensors", peers, 1.5, "the fastest peer", interleaved=False)
         for loader, share in (("tensorlift", 0.65), ("tensorlift-safetensors", 0.75)):
             yield _Limit(loader, "of_ceiling", "at least", share)
             yield _Limit(loader, "extra_rss_mib", "under", 96)
@@ -80,14 +83,14 @@ def _targets(workload: str, device: str, cache: str) -> Iterator[_Limit | _Race]
             yield _Limit(f"{loader}-second", "of_ceiling", "at least", 0.85)
 
 
-def judged_loaders(workload: str, device: str, cache: str) -> set[str]:
-    """The loaders that a target of this table names."""
-    names = set()
+def comparisons(workload: str, device: str, cache: str) -> Iterator[Comparison]:
+    """The pairs of rows whose times decide the targets of a table."""
     for target in _targets(workload, device, cache):
-        names.add(target.loader)
-        if isinstance(target, _Race) and not target.against:
-            names.update(target.rivals)
-    return names
+        if isinstance(target, _Limit):
+            if target.figure == "of_ceiling":
+                yield Comparison(target.loader, CEILING, target.bound)
+        elif target.interleaved:
+            yield from (Comparison(target.loader, rival, target.bound) for rival in target.rivals)
 
 
 def _verdict(target: _Limit | _Race, title: str, rows: dict[str, Row]) -> dict[str, Any]:

@@ -177,7 +177,7 @@ def _measure(trial: Trial) -> Sample:
     load = _prepare(trial, loader, path)
     machine.set_cache(path, case.cache)
     cached = machine.cached_fraction(path)
-    if case.recycles_memory and not on_gpu:
+    if case.recycles_memory and not (on_gpu or loader.mapped):
         machine.recycle_memory(data_bytes)
     modules = set(sys.modules)
     machine.reset_peak_rss()

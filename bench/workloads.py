@@ -1,8 +1,13 @@
-"""The benchmark's checkpoints: their shapes, their files, and the digest that checks a load."""
+"""The benchmark's checkpoints: their shapes, their files, and the digest that checks a load.
 
+As a program, it writes a workload's files ahead of the benchmarks that read them.
+"""
+
+import argparse
 import hashlib
 import json
 import math
+import os
 import sys
 import zlib
 from collections.abc import Callable
@@ -15,6 +20,8 @@ from safetensors.torch import save_file
 
 Shapes = dict[str, tuple[int, ...]]
 State = dict[str, torch.Tensor]
+
+FOLDER = Path(__file__).parent.parent / "build" / "bench-data"
 
 _BLOCK_BYTES = 4096
 _SUMMED_FROM_BYTES = 1 << 20  # Below this, the calls cost more than the sums save.
@@ -134,3 +141,18 @@ def prepare(name: str, scale: float, folder: Path) -> Workload:
         data_bytes=sum(map(math.prod, shapes.values())) * dtype.itemsize,
         **json.loads(expected.read_text()),
     )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--dir", type=Path, default=FOLDER)
+    args = parser.parse_args()
+    for path in prepare(args.workload, args.scale, args.dir).files.values():
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+
+
+if __name__ == "__main__":
+    main()
