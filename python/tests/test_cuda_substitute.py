@@ -150,6 +150,12 @@ def test_operators_give_what_the_cpu_gives():
         assert torch.equal(got.to("cuda:0").cpu(), want)
 
 
+def test_attention():
+    values = torch.rand(1, 2, 3, 8)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    torch.testing.assert_close(attend(*[values.cuda()] * 3).cpu(), attend(*[values] * 3))
+
+
 @pytest.mark.parametrize("other", ["cpu", "cuda:1"])
 def test_an_operator_rejects_a_mix_of_devices(other):
     with pytest.raises(RuntimeError, match="same device"):

@@ -7,6 +7,7 @@ test_cuda_*.py always run under the substitute, each file in a child of its own,
 but the tests initialises CUDA.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -26,6 +27,8 @@ _ROUTE_VARIABLE = "TENSORLIFT_CUDA_ROUTE"
 def pytest_configure():
     if is_active():
         importlib.import_module(".operators", __package__)
+        torch.set_num_threads(1)  # Idle OpenMP threads spin, and would starve the engine's readers.
+        gc.freeze()  # Tests collect garbage often, which is slow with all of torch to scan.
 
 
 def pytest_collectstart(collector):

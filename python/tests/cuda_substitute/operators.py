@@ -191,6 +191,10 @@ def _install():
         for key in ("AutogradCUDA", "CUDA", "SparseCUDA"):
             library.impl(operator, _kernel(function, operator), key)
     torch._C._cuda_sleep = kernels.sleep
+    # The fused forms of attention have no operator for the CPU.
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
     return library
 
 
