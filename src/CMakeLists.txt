@@ -1,8 +1,6 @@
-# The x86 files choose their instructions at run time, in a way that only GCC and Clang have.
-set(crc ${TENSORLIFT_CRC})
+# The x86 file chooses its instructions at run time, in a way that only GCC and Clang have.
 set(vectors portable)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT WIN32)
-  string(REPLACE libdeflate x86 crc ${crc})
   set(vectors x86)
 endif()
 
@@ -13,15 +11,15 @@ add_library(tensorlift STATIC
   api/load.cpp
   api/save.cpp
   base/crc32.cpp
-  base/crc32_${crc}.cpp
+  base/crc32_${TENSORLIFT_CRC}.cpp
   base/dtype.cpp
   base/fail.cpp
   base/size.cpp
   devices/cpu.cpp
   devices/cuda.cpp
   devices/cuda_driver.cpp
+  devices/cuda_gpu.cpp
   devices/device_name.cpp
-  devices/read_back.cpp
   devices/registry.cpp
   formats/arrays.cpp
   formats/diagnosis.cpp
@@ -47,6 +45,7 @@ add_library(tensorlift STATIC
   placement/map_location.cpp
   placement/selection.cpp
   plan/plan.cpp
+  plan/sizing.cpp
   sink/gather.cpp
   slicing/gather_source.cpp
   slicing/slices.cpp
@@ -58,8 +57,12 @@ add_library(tensorlift STATIC
   transfer/convert.cpp
   transfer/convert_${vectors}.cpp
   transfer/crew.cpp
+  transfer/delivery.cpp
   transfer/drain.cpp
+  transfer/read_back.cpp
   transfer/ring.cpp
+  transfer/staging_pool.cpp
+  transfer/thread_pool.cpp
   transfer/transfer.cpp
   transfer/worker.cpp
 )

@@ -56,6 +56,7 @@ add_executable(tensorlift_tests
   names_test.cpp
   pickle_test.cpp
   placement_test.cpp
+  pool_test.cpp
   save_test.cpp
   substitute_test.cpp
   transfer_test.cpp)

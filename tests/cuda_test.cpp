@@ -39,7 +39,7 @@ TEST(Cuda, OutOfMemoryNamesTheTensorAndFreesTheRest) {
   substitute::reset({.memory_bytes = (3 * kMiB) - 1});
   EXPECT_ERROR(checkpoint.load({.map_location = "cuda:1"}), out_of_memory, kFileName,
                "layer1.weight", "cuda:1");
-  EXPECT_EQ(substitute::held(), "");
+  EXPECT_EQ(held_beyond_pool(), "");
   EXPECT_EQ(substitute::report().misuses, Strings());
 
   substitute::reset({.memory_bytes = (3 * kMiB) + 40});
@@ -87,11 +87,11 @@ TEST(Cuda, LeavesTheCallersContextCurrent) {
 TEST(Cuda, ALoadedTensorHoldsItsMemoryAndNoStaging) {
   const Arrays arrays = arrays_of({40, 80});
   Tensor kept = open_arrays(arrays).load({.map_location = "cuda"}).tensors[1];
-  EXPECT_TRUE(mentions(substitute::held(), {"1 allocations", "1 context retains"}));
-  EXPECT_FALSE(mentions(substitute::held(), {"pinned"}));
+  EXPECT_TRUE(mentions(held_beyond_pool(), {"1 allocations", "1 context retains"}));
+  EXPECT_FALSE(mentions(held_beyond_pool(), {"pinned"}));
   EXPECT_TRUE(same_bytes(contents(kept), arrays[1].data));
   std::jthread([&] { kept = {}; }).join();
-  EXPECT_EQ(substitute::held(), "");
+  EXPECT_EQ(held_beyond_pool(), "");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "driver/control.h"
 #include "support/checks.h"
+#include "support/raw_gpu.h"
 
 namespace tensorlift::test {
 namespace {
@@ -21,6 +22,7 @@ class WatchedDevice : public Device {
   }
 
   std::unique_ptr<Staging> staging(std::size_t size_bytes) override {
+    before_call_();
     return inner_->staging(size_bytes);
   }
 
@@ -88,7 +90,7 @@ TEST(CustomDevice, AFailureOfAnyCallEndsTheLoadCleanly) {
       const auto error = error_of([&] { checkpoint.load(options); });
       if (calls < failing && !error) break;
       ASSERT_TRUE(is_error(error, ErrorKind::device, {kFileName, "on fire"})) << "call " << failing;
-      ASSERT_EQ(substitute::held(), "") << "call " << failing;
+      ASSERT_EQ(held_beyond_pool(), "") << "call " << failing;
     }
     EXPECT_GT(failing, 4);
   }

@@ -4,6 +4,7 @@
 
 #include "driver/control.h"
 #include "support/checks.h"
+#include "support/raw_gpu.h"
 
 namespace tensorlift::test {
 namespace {
@@ -48,7 +49,7 @@ TEST_P(ReadFaults, WhileLoading) {
       if (file.source->reads < failing && !error) break;
       ASSERT_NO_FATAL_FAILURE(assert_read_error(error));
       ASSERT_TRUE(names_a_tensor(*error, arrays));  // NOLINT(*-optional-access): asserted above.
-      ASSERT_EQ(substitute::held(), "");
+      ASSERT_EQ(held_beyond_pool(), "");
     }
     EXPECT_GT(failing, 1U);
     file.source->before_read = nullptr;
@@ -77,13 +78,14 @@ TEST(Faults, AnExceptionOfTheSourcesOwnReachesTheCaller) {
   EXPECT_THROW(file.checkpoint.load(on_threads("cuda", 2)), Lost);
 }
 
-// Whether a load may succeed although this call failed.
-bool is_cleanup(const substitute::Report& report) {
-  const std::set<std::string> cleanup = {"cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",
-                                         "cuMemFreeHost",       "cuMemFree_v2",
-                                         "cuStreamSynchronize", "cuStreamDestroy_v2",
-                                         "cuEventDestroy_v2",   "cuDevicePrimaryCtxRelease_v2"};
-  return cleanup.contains(report.failed_function) && report.lost_copies == 0;
+// Whether a load may succeed although this call failed: it only cleans up, or has a way round.
+bool is_dispensable(const substitute::Report& report) {
+  const std::set<std::string> dispensable = {
+      "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2",   "cuMemHostRegister_v2",
+      "cuMemHostUnregister", "cuMemFree_v2",         "cuStreamSynchronize",
+      "cuStreamDestroy_v2",  "cuEventDestroy_v2",    "cuDevicePrimaryCtxRelease_v2",
+      "cuCtxGetId",          "cuMemcpyBatchAsync_v2"};
+  return dispensable.contains(report.failed_function) && report.lost_copies == 0;
 }
 
 // Returns the functions that were made to fail.
@@ -109,11 +111,11 @@ std::set<std::string> fail_each_driver_call(const LoadOptions& options) {
                                report.lost_copies > 0;
       EXPECT_TRUE(!of_a_tensor || names_a_tensor(*error, arrays)) << error->what();
     } else {
-      EXPECT_TRUE(function.empty() || is_cleanup(report));
+      EXPECT_TRUE(function.empty() || is_dispensable(report));
       EXPECT_TRUE(holds(weights, arrays));
     }
     weights = {};
-    EXPECT_EQ(substitute::held(), "");
+    EXPECT_EQ(held_beyond_pool(), "");
     if (function.empty()) break;
     failed.insert(function);
   }
@@ -122,8 +124,9 @@ std::set<std::string> fail_each_driver_call(const LoadOptions& options) {
 
 TEST(DriverFaults, OnOneThread) {
   const auto failed = fail_each_driver_call(on_threads("cuda", 1));
-  for (const char* function : {"cuDevicePrimaryCtxRetain", "cuMemAlloc_v2", "cuMemHostAlloc",
-                               "cuStreamCreate", "cuMemcpyHtoDAsync_v2", "cuStreamSynchronize"}) {
+  for (const char* function :
+       {"cuDevicePrimaryCtxRetain", "cuMemAlloc_v2", "cuMemHostRegister_v2",
+        "cuMemcpyBatchAsync_v2", "cuStreamCreate", "cuMemcpyHtoDAsync_v2", "cuStreamSynchronize"}) {
     EXPECT_TRUE(failed.contains(function)) << function;
   }
 }
@@ -154,9 +157,9 @@ TEST(DriverFaults, WhileReadingBackAndFreeing) {
     const substitute::Report report = substitute::report();
     SCOPED_TRACE(report.failed_function);
     ASSERT_EQ(report.misuses, Strings());
-    ASSERT_EQ(substitute::held(), "");
+    ASSERT_EQ(held_beyond_pool(), "");
     if (report.failed_function.empty()) break;
-    EXPECT_TRUE(error ? error->kind() == ErrorKind::device : is_cleanup(report));
+    EXPECT_TRUE(error ? error->kind() == ErrorKind::device : is_dispensable(report));
     errors += error ? 1 : 0;
   }
   EXPECT_GT(errors, 0);

@@ -10,9 +10,10 @@ target_sources(tensorlift_tests PRIVATE
   affinity_test_linux.cpp
   direct_io_test_linux.cpp
   file_test_linux.cpp
+  pool_test_linux.cpp
   support/pread_hook.cpp
   support/process_linux.cpp)
-set_target_properties(tensorlift_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 12)
+set_target_properties(tensorlift_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
 target_link_options(tensorlift_tests PRIVATE LINKER:--wrap=pread)
 
 # The conformance suite again, on the machine's own driver. It skips where there is no GPU.

@@ -8,6 +8,7 @@ class DriverAudit : public testing::EmptyTestEventListener {
   void OnTestStart(const testing::TestInfo& /*test*/) override { substitute::reset(); }
 
   void OnTestEnd(const testing::TestInfo& /*test*/) override {
+    tensorlift::empty_cache();
     EXPECT_EQ(substitute::report().misuses, tensorlift::test::Strings());
     EXPECT_EQ(substitute::held(), "");
   }

@@ -2,6 +2,7 @@
 #include "api/save.h"
 #include "driver/control.h"
 #include "support/checks.h"
+#include "support/raw_gpu.h"
 
 namespace tensorlift::test {
 namespace {
@@ -43,7 +44,7 @@ TEST_F(Save, WritesEveryByteWithItsChecksumInsideTheBudget) {
 
 TEST_F(Save, AFailedDriverCallLeavesTheOldFileOrAWholeNewOne) {
   const Weights weights = open_arrays(arrays).load({.map_location = "cuda"});
-  const std::string held = substitute::held();
+  const std::string held = held_beyond_pool();
   std::uint64_t errors = 0;
   for (std::uint64_t failing = 1;; ++failing) {
     SCOPED_TRACE("call " + std::to_string(failing));
@@ -55,7 +56,7 @@ TEST_F(Save, AFailedDriverCallLeavesTheOldFileOrAWholeNewOne) {
     errors += error ? 1U : 0U;
     ASSERT_EQ(report.misuses, Strings());
     ASSERT_TRUE(holds(Checkpoint::open(path).load(), error ? old : arrays));
-    ASSERT_EQ(substitute::held(), held);
+    ASSERT_EQ(held_beyond_pool(), held);
     ASSERT_EQ(files_in_folder(), 1);
     if (report.failed_function.empty()) break;
   }

@@ -6,6 +6,7 @@
 
 #include "driver/control.h"
 #include "support/checks.h"
+#include "support/raw_gpu.h"
 
 namespace tensorlift::test {
 namespace {
@@ -28,11 +29,6 @@ TEST(Budget, HoldsForTensorsLargerThanIt) {
   }
 }
 
-TEST(Budget, ASmallFilePinsLittle) {
-  open_arrays(arrays_of({40})).load({.map_location = "cuda"});
-  EXPECT_LE(substitute::report().peak_pinned_bytes, kMinHostBudget);
-}
-
 TEST(Budget, BelowTheMinimumIsRefused) {
   const Checkpoint checkpoint = open_arrays(arrays_of({40}));
   const TransferOptions options{.host_budget = kMinHostBudget - 1};
@@ -52,6 +48,18 @@ TEST(Batching, SmallTensorsShareReadsAndWaits) {
       EXPECT_LE(substitute::report().calls["cuStreamSynchronize"], 50U);
       EXPECT_TRUE(holds(weights, arrays));
     }
+  }
+}
+
+TEST(Batching, SmallTensorsShareCallsOfTheDriverThatHasBatches) {
+  const Arrays arrays = arrays_of(std::vector<std::size_t>(2000, 400));
+  for (const bool refuses_batches : {false, true}) {
+    substitute::reset({.refuses_batches = refuses_batches});
+    const Weights weights = open_arrays(arrays).load({.map_location = "cuda"});
+    auto calls = substitute::report().calls;
+    EXPECT_LT(calls["cuMemcpyBatchAsync_v2"], 10U);
+    EXPECT_EQ(calls["cuMemcpyHtoDAsync_v2"], refuses_batches ? arrays.size() : 0U);
+    EXPECT_TRUE(holds(weights, arrays));
   }
 }
 
@@ -134,7 +142,7 @@ std::uint64_t bytes_read_if_cancelled_at(std::uint64_t bytes, const Spied& file,
   };
   file.source->read_bytes = 0;
   EXPECT_THROW(file.checkpoint.load(options), Interrupt);
-  EXPECT_EQ(substitute::held(), "");
+  EXPECT_EQ(held_beyond_pool(), "");
   return file.source->read_bytes;
 }
 

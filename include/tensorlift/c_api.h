@@ -14,7 +14,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TL_API_VERSION 1
+#define TL_API_VERSION 2
 
 #ifndef TL_API
 #define TL_API
@@ -126,6 +126,10 @@ TL_API tl_status tl_device_create(const tl_device_callbacks* callbacks, tl_devic
 
 /* Tensors that are on the device keep it alive. */
 TL_API void tl_device_free(tl_device* device);
+
+/* Gives back what the library keeps between loads: pinned and other staging memory, streams, worker
+ * threads, and its hold on GPUs that nothing else uses. From version 2. */
+TL_API tl_status tl_empty_cache(void);
 
 /* Checkpoints ----------------------------------------------------------------------------------*/
 

@@ -45,6 +45,9 @@ struct Caps {
   std::string name;               // Such as "cuda:1".
   bool host_addressable = false;  // Handles are host addresses, so loads need no staging.
   bool caller_thread = false;     // Submit and wait only on the thread that started the load.
+  // If not empty, the library keeps this device's staging for later transfers, and hands it to any
+  // device of the same kind. Such staging must be able to outlive its device.
+  std::string staging_kind{};
 };
 
 // Any thread may call any method, several at once, unless `caps().caller_thread` is set.
@@ -60,7 +63,7 @@ class Device {
   // The contents are undefined. Throws `out_of_memory` when the device is full.
   virtual Buffer allocate(std::uint64_t size_bytes) = 0;
 
-  // The result must not outlive the device.
+  // The result must not outlive the device, unless that has a `staging_kind`.
   virtual std::unique_ptr<Staging> staging(std::size_t size_bytes) = 0;
 
   // Starts the copies. Until `wait` returns, the staging bytes and the buffers belong to the
@@ -92,6 +95,10 @@ struct BackendInfo {
 };
 
 std::vector<BackendInfo> list_backends();
+
+// Gives back what the library keeps between transfers: pinned and other staging memory, streams,
+// worker threads, and its hold on GPUs that nothing else uses. Transfers in progress keep theirs.
+void empty_cache();
 
 // Copies `out.size()` bytes of `buffer`, from `offset` on, to the host. Blocks.
 void read_back(Device& device, const Buffer& buffer, std::uint64_t offset,

@@ -33,7 +33,7 @@ class FileDevice final : public Device {
  public:
   explicit FileDevice(const OutputFile& file) : file_(file) {}
 
-  Caps caps() const override { return {.name = "file"}; }
+  Caps caps() const override { return {.name = "file", .staging_kind = kHostStaging}; }
 
   Buffer allocate(std::uint64_t size_bytes) override {
     return {std::exchange(end_, end_ + size_bytes), size_bytes, nullptr};

@@ -1,6 +1,7 @@
 // What the library needs of the operating system, files apart. One source file serves each system.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,6 +11,21 @@ namespace tensorlift {
 
 // The CPUs that the calling thread may run on.
 unsigned usable_cpus();
+
+// What a new thread would inherit from the calling one, in the system's own terms.
+struct ThreadSettings {
+  std::array<std::uint64_t, 16> cpus{};
+  std::array<std::uint64_t, 16> blocked_signals{};
+};
+
+ThreadSettings thread_settings();
+void adopt_thread_settings(const ThreadSettings& settings);
+
+// Has the system give this process's signals to its other threads.
+void block_signals();
+
+// How many forks lie between this process and the one that loaded the library.
+unsigned fork_depth();
 
 std::uint64_t physical_memory_bytes();
 
@@ -23,6 +39,10 @@ bool stderr_is_terminal();
 
 // Asks for huge pages under `bytes` if they are large enough to gain. The contents are kept.
 void prefer_huge_pages(std::span<std::byte> bytes);
+
+// Leaves these whole pages out of any forked child, so that a fork never makes the parent copy
+// them.
+void withhold_from_forks(std::span<std::byte> bytes);
 
 // Page-aligned memory that goes back to the system, not to a heap, when it is destroyed.
 class Pages {
@@ -44,6 +64,9 @@ class SharedLibrary {
   // Throws `unavailable`, with the loader's reason.
   explicit SharedLibrary(std::string name);
 
+  // Null if the library lacks it.
+  void* find(const char* name) const;
+
   // Throws `unavailable` if the library lacks it.
   void* symbol(const char* name) const;
 
@@ -54,5 +77,8 @@ class SharedLibrary {
 
 // The file name of NVIDIA's driver library.
 const char* cuda_driver_name();
+
+// That of Intel's ISA-L, or null where the system's packages do not include it.
+const char* isal_library_name();
 
 }  // namespace tensorlift

@@ -1,9 +1,13 @@
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
+#include <csignal>
 #include <fstream>
 #include <thread>
 
@@ -24,12 +28,41 @@ std::uint64_t status_bytes(std::string_view field) {
   return kib << 10;
 }
 
+std::atomic<unsigned> forks = 0;
+[[maybe_unused]] const int kCountsForks = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+
 }  // namespace
 
 unsigned usable_cpus() {
   cpu_set_t set;
   if (sched_getaffinity(0, sizeof set, &set) == 0) return static_cast<unsigned>(CPU_COUNT(&set));
   return std::max(1U, std::thread::hardware_concurrency());  // More CPUs than a cpu_set_t holds.
+}
+
+ThreadSettings thread_settings() {
+  cpu_set_t cpus{};
+  sigset_t signals{};
+  sched_getaffinity(0, sizeof cpus, &cpus);
+  pthread_sigmask(SIG_BLOCK, nullptr, &signals);
+  return {std::bit_cast<decltype(ThreadSettings::cpus)>(cpus),
+          std::bit_cast<decltype(ThreadSettings::blocked_signals)>(signals)};
+}
+
+void adopt_thread_settings(const ThreadSettings& settings) {
+  const auto cpus = std::bit_cast<cpu_set_t>(settings.cpus);
+  const auto signals = std::bit_cast<sigset_t>(settings.blocked_signals);
+  sched_setaffinity(0, sizeof cpus, &cpus);  // It refuses the empty set of a failed query.
+  pthread_sigmask(SIG_SETMASK, &signals, nullptr);
+}
+
+void block_signals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+unsigned fork_depth() {
+  return forks;
 }
 
 std::uint64_t physical_memory_bytes() {
@@ -56,6 +89,10 @@ void prefer_huge_pages(std::span<std::byte> bytes) {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % page;
   madvise(bytes.data() - lead, round_up(lead + bytes.size(), page), MADV_HUGEPAGE);
+}
+
+void withhold_from_forks(std::span<std::byte> bytes) {
+  madvise(bytes.data(), bytes.size(), MADV_DONTFORK);
 }
 
 Pages::Pages(std::size_t size_bytes) {
@@ -85,14 +122,22 @@ SharedLibrary::SharedLibrary(std::string name)
   if (handle_ == nullptr) fail(ErrorKind::unavailable, "{}", dlerror());
 }
 
+void* SharedLibrary::find(const char* name) const {
+  return dlsym(handle_, name);
+}
+
 void* SharedLibrary::symbol(const char* name) const {
-  void* found = dlsym(handle_, name);
+  void* found = find(name);
   if (found == nullptr) fail(ErrorKind::unavailable, "{} is too old: it lacks {}", name_, name);
   return found;
 }
 
 const char* cuda_driver_name() {
   return "libcuda.so.1";
+}
+
+const char* isal_library_name() {
+  return "libisal.so.2";
 }
 
 }  // namespace tensorlift

@@ -88,6 +88,21 @@ unsigned usable_cpus() {
   return std::max<unsigned>(1, GetActiveProcessorCount(ALL_PROCESSOR_GROUPS));
 }
 
+// A thread gets its CPUs from the process, and there are no signals to block and no forks.
+ThreadSettings thread_settings() {
+  return {};
+}
+
+void adopt_thread_settings(const ThreadSettings& /*settings*/) {}
+
+void block_signals() {}
+
+unsigned fork_depth() {
+  return 0;
+}
+
+void withhold_from_forks(std::span<std::byte> /*bytes*/) {}
+
 std::uint64_t physical_memory_bytes() {
   return memory_status().ullTotalPhys;
 }
@@ -143,14 +158,22 @@ SharedLibrary::SharedLibrary(std::string name)
   }
 }
 
+void* SharedLibrary::find(const char* name) const {
+  return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), name));
+}
+
 void* SharedLibrary::symbol(const char* name) const {
-  const FARPROC found = GetProcAddress(static_cast<HMODULE>(handle_), name);
+  void* found = find(name);
   if (found == nullptr) fail(ErrorKind::unavailable, "{} is too old: it lacks {}", name_, name);
-  return reinterpret_cast<void*>(found);
+  return found;
 }
 
 const char* cuda_driver_name() {
   return "nvcuda.dll";
+}
+
+const char* isal_library_name() {
+  return nullptr;
 }
 
 }  // namespace tensorlift

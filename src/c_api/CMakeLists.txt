@@ -10,7 +10,8 @@ target_link_libraries(tensorlift_c PRIVATE tensorlift tensorlift_internal)
 if(WIN32)
   target_compile_definitions(tensorlift_c PRIVATE "TL_API=__declspec(dllexport)")
 else()
-  target_link_options(tensorlift_c PRIVATE
+  # It is never unloaded, because the threads that it keeps are in its code.
+  target_link_options(tensorlift_c PRIVATE LINKER:-z,nodelete
                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endif()
 

@@ -178,3 +178,7 @@ tl_status tl_device_create(const tl_device_callbacks* callbacks, tl_device** dev
 void tl_device_free(tl_device* device) {
   delete device;
 }
+
+tl_status tl_empty_cache() {
+  return c::guard(empty_cache);
+}

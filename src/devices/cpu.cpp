@@ -11,7 +11,9 @@ constexpr std::align_val_t kAlignment{64};
 
 class CpuDevice final : public Device {
  public:
-  Caps caps() const override { return {.name = "cpu", .host_addressable = true}; }
+  Caps caps() const override {
+    return {.name = "cpu", .host_addressable = true, .staging_kind = kHostStaging};
+  }
 
   Buffer allocate(std::uint64_t size_bytes) override {
     void* memory = ::operator new(size_bytes, kAlignment, std::nothrow);

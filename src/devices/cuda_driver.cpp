@@ -22,6 +22,10 @@ Loaded load() {
   table.name = reinterpret_cast<decltype(table.name)>(library.symbol(#exported));
     TENSORLIFT_CUDA_FUNCTIONS(TENSORLIFT_LOOK_UP)
 #undef TENSORLIFT_LOOK_UP
+#define TENSORLIFT_LOOK_UP(name, exported, ...) \
+  table.name = reinterpret_cast<decltype(table.name)>(library.find(#exported));
+    TENSORLIFT_CUDA_NEWER_FUNCTIONS(TENSORLIFT_LOOK_UP)
+#undef TENSORLIFT_LOOK_UP
   } catch (const Error& error) {
     loaded.failure = fmt::format("NVIDIA's driver did not load ({})", error.what());
     return loaded;

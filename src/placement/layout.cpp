@@ -58,6 +58,12 @@ class Arranger {
     if (earlier.saved != block.saved && is_big_endian(block)) mixed_dtypes(block);
   }
 
+  Block block_alone(const Reference& reference) const {
+    Block block = block_for(reference, 0);
+    trim(block, reference);
+    return block;
+  }
+
   Layout finish() { return std::move(layout_); }
 
  private:
@@ -131,6 +137,17 @@ Layout lay_out(const Manifest& manifest, const Selection& selection,
     arranger.add(manifest.references[selection.references[i]], destinations.of_reference[i]);
   }
   return arranger.finish();
+}
+
+std::optional<Block> block_of_plain_tensor(const Manifest& manifest, std::uint32_t tensor,
+                                           std::optional<DType> cast) {
+  const Dense& dense = manifest.tensors.at(tensor);
+  if (!dense.is_leaf || !dense.is_plain() || dense.count == 0) return std::nullopt;
+  const Reference& reference = manifest.references[dense.reference];
+  if (reference.users != 1 || !is_contiguous(manifest.shape(dense), manifest.strides(dense))) {
+    return std::nullopt;
+  }
+  return Arranger(manifest, {.cast = cast}).block_alone(reference);
 }
 
 }  // namespace tensorlift

@@ -49,4 +49,9 @@ struct Layout {
 Layout lay_out(const Manifest& manifest, const Selection& selection,
                const Destinations& destinations, const LayoutOptions& options);
 
+// The block, for device 0, that an unshared layout gives a tensor which is one run of elements in
+// row-major order, and of which the file says nothing more. Empty for any other tensor.
+std::optional<Block> block_of_plain_tensor(const Manifest& manifest, std::uint32_t tensor,
+                                           std::optional<DType> cast);
+
 }  // namespace tensorlift

@@ -1,11 +1,8 @@
 #include "plan/plan.h"
 
 #include <algorithm>
-#include <bit>
 #include <tuple>
 #include <unordered_map>
-
-#include "base/system.h"
 
 namespace tensorlift {
 namespace {
@@ -13,19 +10,8 @@ namespace {
 constexpr std::uint64_t kKiB = 1024;
 constexpr std::uint64_t kMiB = kKiB * kKiB;
 
-// Small slots stay in cache, and pinning takes time in proportion to the size of the ring.
-constexpr std::uint64_t kMaxBufferBytes = 2 * kMiB;
-constexpr std::uint64_t kMaxRingBytes = 32 * kMiB;
-// Rather fewer workers than slots below this size.
-constexpr std::uint64_t kGoodBufferBytes = 256 * kKiB;
-constexpr unsigned kMaxWorkers = 16;
 constexpr std::uint64_t kMinColdBytes = 8 * kMiB;
 constexpr std::size_t kColdSamples = 8;
-// As many as can have slots of a whole huge page, which a disk fills several times faster.
-constexpr unsigned kColdWorkers = kMaxRingBytes / 2 / kMaxBufferBytes;
-// A request has a round trip to pay for.
-constexpr std::uint64_t kGoodRequestBytes = 2 * kMiB;
-constexpr std::uint64_t kMaxRequestBytes = 16 * kMiB;
 constexpr std::uint64_t kMaxBatchBytes = 512 * kKiB;
 constexpr std::uint64_t kMaxGapBytes = 8 * kKiB;
 
@@ -36,7 +22,7 @@ Demand measure_demand(const Manifest& manifest, std::span<const Block> blocks) {
     const Extent& extent = manifest.storages[block.storage].extent;
     demand.footprint_bytes += std::max(block.size_bytes, block.buffer_bytes()) + kHeaderBytes;
     demand.inflates |= extent.deflated;
-    demand.casts |= block.is_cast();
+    demand.needs_scratch |= block.is_cast();
     demand.sequential |= extent.source->is_sequential();
     demand.remote |= extent.source->is_remote();
   }
@@ -54,6 +40,7 @@ Demand measure_demand(const Manifest& manifest, std::span<const Block> blocks) {
 
 // The blocks that have data, by device, then as they lie in the files.
 std::vector<std::uint32_t> reading_order(const Manifest& manifest, std::span<const Block> blocks) {
+  if (blocks.size() == 1 && blocks[0].size_bytes != 0) return {0};  // Whatever the count of files.
   std::unordered_map<const Source*, std::size_t> ranks;
   for (const auto& source : manifest.sources) ranks.emplace(source.get(), ranks.size());
   std::vector<std::tuple<std::uint32_t, std::size_t, std::uint64_t, std::uint32_t>> keys;
@@ -112,8 +99,8 @@ class Cutter {
     return batch.source == next.source && !batch.inflates && !next.inflates &&
            next.file_offset >= end && next.file_offset - end <= kMaxGapBytes &&
            next.file_offset + next.size_bytes - batch.file_offset <=
-               std::min<std::uint64_t>(most, plan_.payload_bytes()) &&
-           output_bytes_ + next_output <= plan_.payload_bytes();
+               std::min<std::uint64_t>(most, payload_of(plan_.sizing.scratch_bytes)) &&
+           output_bytes_ + next_output <= plan_.job_bytes;
   }
 
   Plan& plan_;
@@ -124,43 +111,17 @@ class Cutter {
 
 std::uint64_t Plan::piece_bytes(const Block& block) const {
   const std::size_t saved = element_bytes(block.saved);
-  return payload_bytes() / std::max(saved, element_bytes(block.dtype)) * saved;
-}
-
-void check_host_budget(std::uint64_t host_budget) {
-  if (host_budget < kMinHostBudget) {
-    fail(ErrorKind::invalid_argument, "host_budget is {} bytes; it must be at least {} KiB",
-         host_budget, kMinHostBudget / kKiB);
-  }
-}
-
-Sizing size_workers(const Demand& demand, const TransferOptions& options) {
-  check_host_budget(options.host_budget);
-  // A network library holds a request's bytes twice: as they arrive, and joined.
-  const std::uint64_t buffers =
-      (demand.inflates || demand.casts ? 3U : 2U) + (demand.remote ? 2U : 0U);
-  const std::uint64_t fixed = demand.inflates ? Inflater::kMemoryBytes : 0;
-  const unsigned useful =
-      demand.remote ? kMaxWorkers : (demand.cold ? kColdWorkers : usable_cpus());
-  const unsigned allowed = options.threads != 0 ? options.threads : useful;
-  const std::uint64_t good = demand.remote ? kGoodRequestBytes : kGoodBufferBytes;
-  const std::uint64_t affordable = options.host_budget / (buffers * good + fixed);
-  const auto wanted = std::min<std::uint64_t>(
-      {allowed, kMaxWorkers, affordable, 1 + (demand.footprint_bytes / kMiB)});
-  const unsigned workers = demand.sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
-  const std::uint64_t most =
-      demand.remote ? kMaxRequestBytes : std::min(kMaxRingBytes / 2 / workers, kMaxBufferBytes);
-  return {workers, std::bit_floor(std::min<std::uint64_t>(
-                       {(options.host_budget / workers - fixed) / buffers, most,
-                        2 * (demand.footprint_bytes + (2 * kDirectAlignment))}))};
+  return job_bytes / std::max(saved, element_bytes(block.dtype)) * saved;
 }
 
 Plan make_plan(const Manifest& manifest, std::span<const Block> blocks,
-               const TransferOptions& options) {
-  const Sizing sizing = size_workers(measure_demand(manifest, blocks), options);
+               const TransferOptions& options, bool compares) {
+  Demand demand = measure_demand(manifest, blocks);
+  demand.needs_scratch |= compares;
   Plan plan;
-  plan.workers = sizing.workers;
-  plan.buffer_bytes = sizing.buffer_bytes;
+  plan.sizing = size_workers(demand, options);
+  // A direct read takes a whole job at once, and may have to go to scratch.
+  plan.job_bytes = payload_of(demand.cold ? plan.sizing.scratch_bytes : plan.sizing.slot_bytes);
   for (const Block& block : blocks) plan.total_bytes += block.size_bytes;
   Cutter cutter(plan);
   for (const std::uint32_t id : reading_order(manifest, blocks)) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "placement/layout.h"
+#include "plan/sizing.h"
 
 namespace tensorlift {
 
@@ -37,17 +38,17 @@ struct Lane {
   std::vector<Job> jobs;
 };
 
+// The most that a job may read into a buffer. The rest is room to align a direct read.
+constexpr std::size_t payload_of(std::size_t buffer_bytes) {
+  return buffer_bytes - (2 * kDirectAlignment);
+}
+
 struct Plan {
   std::vector<Span> spans;  // A block's spans are consecutive, and in order.
   std::vector<Lane> lanes;
   std::uint64_t total_bytes = 0;
-  unsigned workers = 1;
-  // The size of each slot, and of the scratch buffer. A worker has two slots, and has scratch too
-  // only if a job needs it.
-  std::size_t buffer_bytes = 0;
-
-  // The most that a job may read into a buffer. The rest is room to align a direct read.
-  std::size_t payload_bytes() const { return buffer_bytes - (2 * kDirectAlignment); }
+  Sizing sizing;
+  std::size_t job_bytes = 0;  // The most that one job reads, and the most that it delivers.
 
   // The most of `block` that fits a buffer both before and after its cast.
   std::uint64_t piece_bytes(const Block& block) const;
@@ -57,28 +58,8 @@ struct Plan {
   }
 };
 
-// What a transfer needs of its workers.
-struct Demand {
-  std::uint64_t footprint_bytes = 0;  // All that will pass through their buffers.
-  bool inflates = false;
-  bool casts = false;
-  bool sequential = false;
-  bool cold = false;  // Workers will mostly wait for a disk, or, if `remote`, for a network.
-  bool remote = false;
-};
-
-struct Sizing {
-  unsigned workers;
-  std::size_t buffer_bytes;
-};
-
-// Shares out the host budget.
-Sizing size_workers(const Demand& demand, const TransferOptions& options);
-
-// Throws `invalid_argument` if no load could run within `host_budget`.
-void check_host_budget(std::uint64_t host_budget);
-
+// With `compares`, the file's bytes go to scratch, and the slots take the device's.
 Plan make_plan(const Manifest& manifest, std::span<const Block> blocks,
-               const TransferOptions& options);
+               const TransferOptions& options, bool compares);
 
 }  // namespace tensorlift

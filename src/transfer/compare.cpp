@@ -1,12 +1,13 @@
 #include "transfer/compare.h"
 
 #include <algorithm>
-#include <bit>
 #include <optional>
 #include <vector>
 
 #include "formats/index.h"
+#include "plan/sizing.h"
 #include "transfer/convert.h"
+#include "transfer/read_back.h"
 
 namespace tensorlift {
 namespace {
@@ -15,9 +16,10 @@ class Comparer {
  public:
   Comparer(Device& device, const TransferOptions& options)
       : device_(device),
-        saved_(std::bit_floor(std::min<std::uint64_t>(options.host_budget / 8, 1 << 20))),
+        saved_(slot_bytes_within(options.host_budget) / 2),
         cast_(saved_.size()),
-        staging_(device.staging(saved_.size())) {}
+        budget_(options.host_budget - (2 * saved_.size()) - Inflater::kMemoryBytes),
+        slot_(budget_.borrow(device, slot_bytes_within(options.host_budget))) {}
 
   // Calls `report` with the size of each piece of the file that it has compared.
   template <class Report>
@@ -54,11 +56,10 @@ class Comparer {
  private:
   void expect(const Buffer& buffer, std::uint64_t offset, std::span<const std::byte> wanted) {
     const Copy copy{&buffer, offset, 0, wanted.size()};
-    const auto held = staging_->bytes().first(wanted.size());
+    const auto held = slot_->staging().bytes().first(wanted.size());
     // Or a download that did nothing could pass on the bytes of the one before.
     std::ranges::transform(wanted, held.begin(), [](std::byte byte) { return ~byte; });
-    device_.submit(*staging_, Direction::to_host, {&copy, 1});
-    device_.wait(*staging_);
+    download(device_, *slot_, copy);
     const auto [in_file, on_device] = std::ranges::mismatch(wanted, held);
     if (in_file == wanted.end()) return;
     fail(ErrorKind::device, "byte {} is {:#04x} on {}, but {:#04x} in the file",
@@ -69,7 +70,8 @@ class Comparer {
   Device& device_;
   std::vector<std::byte> saved_;
   std::vector<std::byte> cast_;
-  std::unique_ptr<Staging> staging_;
+  StagingBudget budget_;
+  std::unique_ptr<BorrowedStaging> slot_;
 };
 
 }  // namespace

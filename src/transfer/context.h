@@ -18,11 +18,14 @@ struct TransferContext {
   std::span<const Buffer> buffers;
   const Plan& plan;
   bool verify;
-  bool threaded;  // If not, the calling thread is the one worker.
+  // For each block, if buffers are to be compared with the file instead of filled.
+  std::span<std::atomic<bool>> differs;
   std::vector<std::uint32_t> span_crcs = std::vector<std::uint32_t>(plan.spans.size());
   std::atomic<std::uint64_t> done_bytes = 0;
   std::atomic<std::uint64_t> direct_bytes = 0;
-  Crew crew{};
+  Crew crew{plan.sizing, plan.total_bytes};
+
+  bool compares() const { return !differs.empty(); }
 
   const Storage& storage_of(const Block& block) const { return manifest.storages[block.storage]; }
 
@@ -32,22 +35,25 @@ struct TransferContext {
     return verify && extent.crc && block.size_bytes == extent.size_bytes;
   }
 
-  // Runs `work`, and names the block's tensor and its file in any Error that escapes.
-  template <class Work>
-  void naming(std::uint32_t block, bool batched, const Work& work) const {
-    try {
-      work();
-    } catch (const Error& error) {
-      throw error
-          .about(describe_storage(manifest, blocks[block].storage) +
-                 (batched ? ", or one batched with it" : ""))
-          .in_file(storage_of(blocks[block]).extent.source->name());
-    }
+  // The error, with the block's tensor and its file named.
+  Error named(const Error& error, std::uint32_t block, bool batched) const {
+    return error
+        .about(describe_storage(manifest, blocks[block].storage) +
+               (batched ? ", or one batched with it" : ""))
+        .in_file(storage_of(blocks[block]).extent.source->name());
+  }
+
+  Error named(const Error& error, const Job& job) const {
+    return named(error, plan.spans[job.first_span].block, job.span_count > 1);
   }
 
   template <class Work>
   void naming(const Job& job, const Work& work) const {
-    naming(plan.spans[job.first_span].block, job.span_count > 1, work);
+    try {
+      work();
+    } catch (const Error& error) {
+      throw named(error, job);
+    }
   }
 };
 

@@ -2,37 +2,50 @@
 
 #include <chrono>
 #include <system_error>
-#include <thread>
-#include <vector>
 
 #include "base/fail.h"
+#include "transfer/thread_pool.h"
 
 namespace tensorlift {
+namespace {
 
-void Crew::run(unsigned count, const std::function<void(unsigned)>& work,
-               const std::function<void()>& tick) {
-  std::vector<std::thread> threads;
-  threads.reserve(count);
-  attempt([&] {
-    for (unsigned number = 0; number < count; ++number) {
-      const std::lock_guard lock(mutex_);
-      try {
-        threads.emplace_back([this, &work, number] {
-          attempt([&] { work(number); });
-          const std::lock_guard ending(mutex_);
-          --working_;
-          changed_.notify_one();
-        });
-      } catch (const std::system_error& error) {
-        if (threads.empty()) fail_system(error.code().value(), "cannot start a thread");
-        return;  // Those that started will do all the work.
-      }
-      ++working_;
-    }
-  });
+// Up to this size a transfer is over before a thread would have woken.
+constexpr std::uint64_t kInlineBytes = std::uint64_t{1} << 20;
+
+}  // namespace
+
+Crew::Crew(const Sizing& sizing, std::uint64_t total_bytes)
+    : sizing_(sizing),
+      budget_(sizing.staging_bytes),
+      is_threaded_(sizing.workers > 1 || total_bytes > kInlineBytes) {}
+
+void Crew::run(const std::function<void(unsigned)>& work, const std::function<void()>& tick) {
+  if (!is_threaded_) return work(0);
+  attempt([&] { start(work); });
   serve(tick);
-  for (std::thread& thread : threads) thread.join();
   if (failure_) std::rethrow_exception(failure_);
+}
+
+void Crew::keep_slots_for(Device& device) {
+  if (!device.caps().host_addressable)
+    budget_.stock(device, sizing_.slot_bytes, sizing_.kept_slots);
+}
+
+void Crew::start(const std::function<void(unsigned)>& work) {
+  const auto leave = [this] {
+    const std::lock_guard lock(mutex_);
+    if (--working_ == 0) changed_.notify_one();
+  };
+  for (unsigned number = 0; number < sizing_.workers; ++number) {
+    const std::lock_guard lock(mutex_);
+    try {
+      run_on_pool([this, &work, number] { attempt([&] { work(number); }); }, leave);
+    } catch (const std::system_error& error) {
+      if (number == 0) fail_system(error.code().value(), "cannot start a thread");
+      return;  // Those that started will do all the work.
+    }
+    ++working_;
+  }
 }
 
 void Crew::serve(const std::function<void()>& tick) {
@@ -59,12 +72,10 @@ void Crew::serve(const std::function<void()>& tick) {
 }
 
 std::future<void> Crew::post(std::function<void()> task) {
-  std::packaged_task<void()> guarded([this, task = std::move(task)] {
-    if (!stopping()) attempt(task);
-  });
-  std::future<void> done = guarded.get_future();
+  std::packaged_task<void()> packaged(std::move(task));
+  std::future<void> done = packaged.get_future();
   const std::lock_guard lock(mutex_);
-  tasks_.push_back(std::move(guarded));
+  tasks_.push_back(std::move(packaged));
   changed_.notify_one();
   return done;
 }

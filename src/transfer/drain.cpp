@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
+#include <optional>
 
 #include "base/crc32.h"
 #include "base/system.h"
 #include "plan/plan.h"
-#include "transfer/crew.h"
+#include "transfer/ring.h"
 
 namespace tensorlift {
 namespace {
@@ -27,26 +29,28 @@ struct Shared {
   std::span<const Outflow> flows;
   const OutputFile* file;
   bool checksums;
-  std::size_t slot_bytes;
+  Crew crew;
   std::vector<Piece> pieces{};
   std::vector<Batch> batches{};
   std::atomic<std::size_t> next_batch = 0;
   std::atomic<std::uint64_t> done_bytes = 0;
-  Crew crew{};
 };
 
-void cut(Shared& shared) {
-  std::size_t used = 0;
-  const Device* device = nullptr;
-  for (std::size_t id = 0; id < shared.flows.size(); ++id) {
-    const Outflow& flow = shared.flows[id];
-    for (std::uint64_t done = 0; done < flow.buffer.size_bytes; done += shared.slot_bytes) {
-      const std::size_t size =
-          std::min<std::uint64_t>(shared.slot_bytes, flow.buffer.size_bytes - done);
-      if (std::exchange(device, flow.device) != flow.device || used + size > shared.slot_bytes)
-        used = 0;
-      shared.pieces.push_back({id, done, used, size});
-      used += round_up(size, kOutputAlignment);
+// By device, so that tensors share slots although another device's lie between them.
+using FlowsByDevice = std::map<Device*, std::vector<std::size_t>>;
+
+void cut(Shared& shared, const FlowsByDevice& by_device) {
+  const std::size_t slot_bytes = shared.crew.sizing().slot_bytes;
+  for (const auto& [device, ids] : by_device) {
+    std::size_t used = 0;
+    for (const std::size_t id : ids) {
+      const std::uint64_t flow_bytes = shared.flows[id].buffer.size_bytes;
+      for (std::uint64_t done = 0; done < flow_bytes; done += slot_bytes) {
+        const std::size_t size = std::min<std::uint64_t>(slot_bytes, flow_bytes - done);
+        if (used + size > slot_bytes) used = 0;
+        shared.pieces.push_back({id, done, used, size});
+        used += round_up(size, kOutputAlignment);
+      }
     }
   }
   for (Piece& piece : shared.pieces) {
@@ -58,81 +62,54 @@ void cut(Shared& shared) {
 // Has the device fill one slot while it empties the other.
 class Drainer {
  public:
-  explicit Drainer(Shared& shared) : shared_(shared) {}
-
-  Drainer(const Drainer&) = delete;
-  Drainer& operator=(const Drainer&) = delete;
-
-  ~Drainer() {
-    for (const Slot& slot : slots_) {
-      if (slot.relayed.valid()) slot.relayed.wait();
-    }
-  }
+  Drainer(Shared& shared, unsigned number) : shared_(shared), number_(number) {}
 
   void run() {
-    std::size_t turn = 0;
-    for (std::size_t next = 0; (next = shared_.next_batch++) < shared_.batches.size(); turn ^= 1) {
+    for (std::size_t next = 0; (next = shared_.next_batch++) < shared_.batches.size();) {
       if (shared_.crew.stopping()) return;
-      start(slots_[turn], shared_.batches[next]);
-      finish(slots_[turn ^ 1]);
+      start(shared_.batches[next]);
     }
-    finish(slots_[turn ^ 1]);
+    finish();
   }
 
  private:
-  struct Slot {
-    Device* device = nullptr;
-    std::unique_ptr<Staging> staging;
-    Batch batch;
-    std::vector<Copy> copies;
-    std::future<void> relayed;
-  };
-
-  template <class Work>
-  void naming(const Slot& slot, const Work& work) const {
-    try {
-      work();
-    } catch (const Error& error) {
-      throw error.about(shared_.flows[slot.batch[0].flow].subject);
+  void start(Batch batch) {
+    const Outflow& first = shared_.flows[batch[0].flow];
+    if (std::exchange(device_, first.device) != first.device) {
+      finish();
+      if (!device_->caps().host_addressable) {
+        ring_.emplace(shared_.crew, number_, *device_, Direction::to_host);
+      }
     }
-  }
-
-  void start(Slot& slot, Batch batch) {
-    Device* const device = shared_.flows[batch[0].flow].device;
-    if (std::exchange(slot.device, device) != device) slot.staging.reset();
-    slot.batch = batch;
-    const Caps caps = device->caps();
-    if (caps.host_addressable) return;
-    slot.copies.clear();
+    if (!ring_) return write(batch, nullptr);
+    held_.at(empty_next_slot(*ring_)) = batch;
     for (const Piece& piece : batch) {
-      slot.copies.push_back(
+      ring_->add(
           {&shared_.flows[piece.flow].buffer, piece.offset, piece.slot_offset, piece.size_bytes});
     }
-    naming(slot, [&] {
-      if (!slot.staging) slot.staging = device->staging(shared_.slot_bytes);
-      if (!caps.caller_thread) device->submit(*slot.staging, Direction::to_host, slot.copies);
-    });
-    if (!caps.caller_thread) return;
-    slot.relayed = shared_.crew.post([this, &slot] {
-      naming(slot, [&] {
-        slot.device->submit(*slot.staging, Direction::to_host, slot.copies);
-        slot.device->wait(*slot.staging);
-      });
-    });
+    ring_->submit([&first](const Error& error) { return error.about(first.subject); });
   }
 
-  void finish(Slot& slot) {
-    if (slot.batch.empty()) return;
-    if (slot.relayed.valid()) {
-      slot.relayed.get();
-    } else if (slot.staging) {
-      naming(slot, [&] { slot.device->wait(*slot.staging); });
-    }
-    for (Piece& piece : std::exchange(slot.batch, {})) {
+  std::size_t empty_next_slot(Ring& ring) {
+    const std::size_t position = ring.advance();
+    const Batch batch = std::exchange(held_.at(position), {});
+    if (!batch.empty() && !shared_.crew.stopping()) write(batch, ring.bytes().data());
+    return position;
+  }
+
+  void finish() {
+    if (!ring_) return;
+    for (std::size_t left = ring_->size(); left > 0; --left) empty_next_slot(*ring_);
+    ring_.reset();
+  }
+
+  // With no slot, the buffers are host memory.
+  void write(Batch batch, const std::byte* slot) {
+    for (Piece& piece : batch) {
       const Outflow& flow = shared_.flows[piece.flow];
       const std::byte* const data =
-          slot.staging ? &slot.staging->bytes()[piece.slot_offset]
-                       : reinterpret_cast<const std::byte*>(flow.buffer.handle + piece.offset);
+          slot != nullptr ? slot + piece.slot_offset
+                          : reinterpret_cast<const std::byte*>(flow.buffer.handle + piece.offset);
       const std::span bytes(data, piece.size_bytes);
       if (shared_.checksums) piece.crc = crc32_update(0, bytes);
       const std::uint64_t to = flow.destination + piece.offset;
@@ -146,7 +123,10 @@ class Drainer {
   }
 
   Shared& shared_;
-  std::array<Slot, 2> slots_;
+  unsigned number_;
+  Device* device_ = nullptr;
+  std::optional<Ring> ring_;
+  std::array<Batch, Ring::kMaxSlots> held_{};  // What each slot is being filled with.
 };
 
 }  // namespace
@@ -154,20 +134,24 @@ class Drainer {
 std::vector<std::uint32_t> drain(std::span<const Outflow> flows, const OutputFile* file,
                                  const TransferOptions& options) {
   std::uint64_t total_bytes = 0;
-  for (const Outflow& flow : flows) {
+  FlowsByDevice by_device;
+  for (std::size_t id = 0; id < flows.size(); ++id) {
+    const Outflow& flow = flows[id];
+    if (flow.buffer.size_bytes != 0) by_device[flow.device].push_back(id);
     total_bytes += flow.buffer.size_bytes;
     if (file == nullptr) {
       prefer_huge_pages({reinterpret_cast<std::byte*>(flow.destination), flow.buffer.size_bytes});
     }
   }
   const Sizing sizing = size_workers({.footprint_bytes = total_bytes}, options);
-  Shared shared{flows, file, options.verify, sizing.buffer_bytes};
-  cut(shared);
+  Shared shared{flows, file, options.verify, Crew(sizing, total_bytes)};
+  cut(shared, by_device);
   const auto report = [&] {
     if (options.progress) options.progress(shared.done_bytes, total_bytes);
   };
   report();
-  shared.crew.run(sizing.workers, [&](unsigned /*number*/) { Drainer(shared).run(); }, report);
+  shared.crew.run([&](unsigned number) { Drainer(shared, number).run(); }, report);
+  for (const auto& [device, ids] : by_device) shared.crew.keep_slots_for(*device);
   report();
 
   std::vector<std::uint32_t> crcs(options.verify ? flows.size() : 0);

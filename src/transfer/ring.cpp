@@ -3,20 +3,64 @@
 #include <utility>
 
 namespace tensorlift {
+namespace {
 
-Ring::~Ring() {
-  for (Slot& slot : slots_) {
-    if (slot.relayed.valid()) slot.relayed.wait();
+// Runs a call of the device. If it fails, the slot is not used again.
+template <class Slot, class Call>
+void call_device(Slot& slot, const Call& call) {
+  try {
+    call(slot.memory->staging());
+  } catch (const Error& error) {
+    slot.memory->spoil();
+    throw slot.naming(error);
+  } catch (...) {
+    slot.memory->spoil();
+    throw;
   }
 }
 
-std::span<std::byte> Ring::acquire() {
-  current_ = (current_ + 1) % slots_.size();
+}  // namespace
+
+Ring::Ring(Crew& crew, unsigned worker, Device& device, Direction direction)
+    : crew_(crew),
+      device_(device),
+      direction_(direction),
+      is_relayed_(crew.is_threaded() && device.caps().caller_thread),
+      size_(crew.sizing().slots_of(worker)),
+      current_(size_ - 1) {}
+
+Ring::~Ring() {
+  for (Slot& slot : slots_) {
+    if (!slot.is_submitted) continue;
+    const auto drain = [&] {
+      try {
+        end_copies(slot);
+      } catch (...) {  // NOLINT(bugprone-empty-catch): an earlier failure is on its way out.
+      }
+    };
+    if (is_relayed_) {
+      crew_.post(drain).wait();
+    } else {
+      drain();
+    }
+  }
+}
+
+std::size_t Ring::advance() {
+  current_ = (current_ + 1) % size_;
+  wait();
+  slots_[current_].copies.clear();
+  return current_;
+}
+
+std::span<std::byte> Ring::bytes() {
   Slot& slot = slots_[current_];
-  if (!slot.staging) slot.staging = device_.staging(context_.plan.buffer_bytes);
-  settle(slot);
-  slot.copies.clear();
-  return slot.staging->bytes();
+  const auto borrow = [&] {
+    slot.memory = crew_.budget().borrow(device_, crew_.sizing().slot_bytes);
+  };
+  if (!slot.memory && is_relayed_) crew_.post(borrow).get();
+  if (!slot.memory) borrow();
+  return slot.memory->staging().bytes();
 }
 
 void Ring::add(const Copy& copy) {
@@ -32,30 +76,51 @@ void Ring::add(const Copy& copy) {
   copies.push_back(copy);
 }
 
-void Ring::submit(const Job& job) {
+void Ring::submit(Naming naming) {
+  bytes();
   Slot& slot = slots_[current_];
-  if (!relayed_) {
-    device_.submit(*slot.staging, Direction::to_device, slot.copies);
-    slot.in_flight = &job;
-    return;
-  }
-  slot.relayed = context_.crew.post([this, &slot, &job] {
-    context_.naming(job, [&] {
-      device_.submit(*slot.staging, Direction::to_device, slot.copies);
-      device_.wait(*slot.staging);
-    });
+  slot.naming = std::move(naming);
+  slot.is_submitted = true;
+  if (!is_relayed_) return start_copies(slot);
+  // The slot that comes next is asked about first, or it would queue behind this one's copies.
+  if (size_ > 1) relay_wait(slots_[(current_ + 1) % size_]);
+  crew_.post([this, &slot] {
+    if (!crew_.stopping()) crew_.attempt([&] { start_copies(slot); });
   });
 }
 
-void Ring::drain() {
+void Ring::wait() {
+  settle(slots_[current_]);
+}
+
+void Ring::finish() {
   for (Slot& slot : slots_) settle(slot);
 }
 
+void Ring::start_copies(Slot& slot) {
+  slot.is_in_flight = true;  // Some copies may start although the call fails.
+  call_device(slot, [&](Staging& staging) { device_.submit(staging, direction_, slot.copies); });
+}
+
+void Ring::end_copies(Slot& slot) {
+  if (!std::exchange(slot.is_in_flight, false)) return;
+  call_device(slot, [&](Staging& staging) { device_.wait(staging); });
+}
+
+void Ring::relay_wait(Slot& slot) {
+  if (!slot.is_submitted || slot.relayed_wait.valid()) return;
+  slot.relayed_wait = crew_.post([this, &slot] { crew_.attempt([&] { end_copies(slot); }); });
+}
+
 void Ring::settle(Slot& slot) {
-  if (slot.relayed.valid()) slot.relayed.get();
-  if (const Job* job = std::exchange(slot.in_flight, nullptr)) {
-    context_.naming(*job, [&] { device_.wait(*slot.staging); });
+  if (!slot.is_submitted) return;
+  if (is_relayed_) {
+    relay_wait(slot);
+    slot.relayed_wait.get();
+  } else {
+    end_copies(slot);
   }
+  slot.is_submitted = false;
 }
 
 }  // namespace tensorlift

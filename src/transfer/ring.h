@@ -1,54 +1,74 @@
-// One worker's staging slots on one device: it fills one while the device drains the other.
+// One worker's slots on one device, in either direction: it works on one while the device works on
+// the other.
 #pragma once
 
 #include <array>
+#include <functional>
 #include <future>
 #include <memory>
 #include <vector>
 
-#include "transfer/context.h"
+#include "tensorlift/error.h"
+#include "transfer/crew.h"
 
 namespace tensorlift {
 
-// Destroying it waits for its copies, whatever happened.
+// Destroying it waits for its copies, whatever happened, and gives its slots back to the pool.
 class Ring {
  public:
-  Ring(TransferContext& context, Device& device)
-      : context_(context),
-        device_(device),
-        relayed_(context.threaded && device.caps().caller_thread) {}
+  static constexpr std::size_t kMaxSlots = 2;
 
+  // Adds to an error of the device what the slot held.
+  using Naming = std::function<Error(const Error&)>;
+
+  Ring(Crew& crew, unsigned worker, Device& device, Direction direction);
   Ring(const Ring&) = delete;
   Ring& operator=(const Ring&) = delete;
   ~Ring();
 
-  // Moves to the next slot, and waits until it is free.
-  std::span<std::byte> acquire();
+  std::size_t size() const { return size_; }
 
-  // Adds a copy out of the current slot.
-  // One that continues the copy before it joins that.
+  // Moves to the next slot, waits for its copies, and returns its position.
+  std::size_t advance();
+
+  // Of the current slot.
+  std::span<std::byte> bytes();
+
+  // Adds a copy out of the current slot, or into it. One that continues the last joins that.
   void add(const Copy& copy);
 
-  // Starts the copies that were added. Errors will name `job`.
-  void submit(const Job& job);
+  // Starts the copies that were added.
+  void submit(Naming naming);
 
-  void drain();
+  // Waits for the copies of the current slot.
+  void wait();
+
+  // Waits for all copies.
+  void finish();
 
  private:
   struct Slot {
-    std::unique_ptr<Staging> staging;
+    std::unique_ptr<BorrowedStaging> memory;
     std::vector<Copy> copies;
-    const Job* in_flight = nullptr;
-    std::future<void> relayed;
+    Naming naming;
+    bool is_submitted = false;
+    std::future<void> relayed_wait;
+    // Written by whichever thread calls the device.
+    bool is_in_flight = false;
   };
 
+  void start_copies(Slot& slot);
+  void end_copies(Slot& slot);
+  void relay_wait(Slot& slot);
   void settle(Slot& slot);
 
-  TransferContext& context_;
+  Crew& crew_;
   Device& device_;
-  bool relayed_;  // The thread that started the load does the copies.
-  std::array<Slot, 2> slots_;
-  std::size_t current_ = 0;
+  Direction direction_;
+  bool is_relayed_;  // The thread that started the transfer makes all calls of the device.
+  std::size_t size_;
+  std::size_t current_;
+  std::array<Slot, kMaxSlots> slots_;
 };
 
 }  // namespace tensorlift

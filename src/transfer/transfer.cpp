@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/crc32.h"
+#include "base/system.h"
+#include "transfer/thread_pool.h"
 #include "transfer/worker.h"
 
 namespace tensorlift {
 namespace {
-
-// Up to this size a load is over before a thread would have started.
-constexpr std::uint64_t kInlineBytes = std::uint64_t{1} << 20;
 
 // Two threads that fault on one huge page each clear a copy of it. Runs of jobs keep them apart.
 constexpr std::size_t kHostJobsPerClaim = 8;
@@ -19,7 +18,7 @@ bool is_host(const Device* device) {
 }
 
 void prepare_buffers(std::span<const Block> blocks, std::span<const Buffer> buffers,
-                     std::span<Device* const> devices) {
+                     std::span<Device* const> devices, bool are_written) {
   std::vector<bool> on_host;
   for (const Device* device : devices) on_host.push_back(is_host(device));
   for (std::size_t i = 0; i < blocks.size(); ++i) {
@@ -28,7 +27,7 @@ void prepare_buffers(std::span<const Block> blocks, std::span<const Buffer> buff
       fail(ErrorKind::device, "a buffer has {} bytes, but {} are needed", buffers[i].size_bytes,
            blocks[i].buffer_bytes());
     }
-    if (on_host[blocks[i].device]) {
+    if (are_written && on_host[blocks[i].device]) {
       prefer_huge_pages({reinterpret_cast<std::byte*>(buffers[i].handle), buffers[i].size_bytes});
     }
   }
@@ -43,10 +42,11 @@ void work(TransferContext& context, std::span<Device* const> devices,
     const std::vector<Job>& jobs = plan.lanes[lane].jobs;
     Device* const device = devices[plan.lanes[lane].device];
     const std::size_t claim =
-        is_host(device) ? std::clamp<std::size_t>(jobs.size() / plan.workers / kHostJobsPerClaim, 1,
-                                                  kHostJobsPerClaim)
-                        : 1;
-    Worker worker(context, device);
+        is_host(device)
+            ? std::clamp<std::size_t>(jobs.size() / plan.sizing.workers / kHostJobsPerClaim, 1,
+                                      kHostJobsPerClaim)
+            : 1;
+    Worker worker(context, number, device);
     for (std::size_t first = 0; (first = next_jobs[lane].fetch_add(claim)) < jobs.size();) {
       for (std::size_t job = first; job < std::min(first + claim, jobs.size()); ++job) {
         if (context.crew.stopping()) return;
@@ -68,8 +68,11 @@ std::uint64_t check_checksums(const TransferContext& context) {
     crc = span.block_offset == 0 ? context.span_crcs[i]
                                  : crc32_join(crc, context.span_crcs[i], span.size_bytes);
     if (span.block_offset + span.size_bytes < block.size_bytes) continue;
-    context.naming(span.block, false,
-                   [&] { check_crc32(context.storage_of(block).extent.crc.value_or(0), crc); });
+    try {
+      check_crc32(context.storage_of(block).extent.crc.value_or(0), crc);
+    } catch (const Error& error) {
+      throw context.named(error, span.block, false);
+    }
     verified_bytes += block.size_bytes;
   }
   return verified_bytes;
@@ -85,31 +88,48 @@ void check_sources(const Plan& plan) {
   }
 }
 
+TransferStats run(const Manifest& manifest, std::span<const Block> blocks,
+                  std::span<const Buffer> buffers, std::span<Device* const> devices,
+                  const TransferOptions& options, std::span<std::atomic<bool>> differs) {
+  const Plan plan = make_plan(manifest, blocks, options, !differs.empty());
+  prepare_buffers(blocks, buffers, devices, differs.empty());
+  const auto report = [&](std::uint64_t done_bytes) {
+    if (options.progress) options.progress(done_bytes, plan.total_bytes);
+  };
+  report(0);
+  TransferContext context{manifest, blocks, buffers, plan, options.verify, differs};
+  std::vector<std::atomic<std::size_t>> next_jobs(plan.lanes.size());
+  context.crew.run([&](unsigned number) { work(context, devices, next_jobs, number); },
+                   [&] { report(context.done_bytes); });
+  for (const Lane& lane : plan.lanes) {
+    if (Device* device = devices[lane.device]) context.crew.keep_slots_for(*device);
+  }
+  check_sources(plan);
+  const std::uint64_t verified_bytes = check_checksums(context);
+  report(plan.total_bytes);
+  return {plan.total_bytes, verified_bytes, context.direct_bytes, plan.sizing.workers};
+}
+
 }  // namespace
 
 TransferStats transfer(const Manifest& manifest, std::span<const Block> blocks,
                        std::span<const Buffer> buffers, std::span<Device* const> devices,
                        const TransferOptions& options) {
-  const Plan plan = make_plan(manifest, blocks, options);
-  prepare_buffers(blocks, buffers, devices);
-  const bool threaded = plan.workers > 1 || plan.total_bytes > kInlineBytes;
-  TransferContext context{manifest, blocks, buffers, plan, options.verify, threaded};
-  const auto report = [&](std::uint64_t done_bytes) {
-    if (options.progress) options.progress(done_bytes, plan.total_bytes);
-  };
-  std::vector<std::atomic<std::size_t>> next_jobs(plan.lanes.size());
-  report(0);
-  if (threaded) {
-    context.crew.run(
-        plan.workers, [&](unsigned number) { work(context, devices, next_jobs, number); },
-        [&] { report(context.done_bytes); });
-  } else {
-    work(context, devices, next_jobs, 0);
-  }
-  check_sources(plan);
-  const std::uint64_t verified_bytes = check_checksums(context);
-  report(plan.total_bytes);
-  return {plan.total_bytes, verified_bytes, context.direct_bytes, plan.workers};
+  return run(manifest, blocks, buffers, devices, options, {});
+}
+
+std::vector<bool> find_differences(const Manifest& manifest, std::span<const Block> blocks,
+                                   std::span<const Buffer> buffers,
+                                   std::span<Device* const> devices,
+                                   const TransferOptions& options) {
+  std::vector<std::atomic<bool>> differs(blocks.size());
+  run(manifest, blocks, buffers, devices, options, differs);
+  return {differs.begin(), differs.end()};
+}
+
+void empty_cache() {
+  release_idle_staging();
+  stop_idle_threads();
 }
 
 }  // namespace tensorlift

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "placement/layout.h"
 #include "tensorlift/checkpoint.h"
@@ -13,5 +14,11 @@ namespace tensorlift {
 TransferStats transfer(const Manifest& manifest, std::span<const Block> blocks,
                        std::span<const Buffer> buffers, std::span<Device* const> devices,
                        const TransferOptions& options);
+
+// Writes nothing, and says of each buffer whether `transfer` would have changed it.
+std::vector<bool> find_differences(const Manifest& manifest, std::span<const Block> blocks,
+                                   std::span<const Buffer> buffers,
+                                   std::span<Device* const> devices,
+                                   const TransferOptions& options);
 
 }  // namespace tensorlift

@@ -160,6 +160,12 @@ TEST_F(CApi, WeightsOutliveTheirCheckpoint) {
   EXPECT_EQ(tl_weights_find(weights, "absent"), nullptr);
 }
 
+TEST_F(CApi, WeightsOutliveTheCache) {
+  ASSERT_EQ(load(), TL_OK);
+  EXPECT_EQ(tl_empty_cache(), TL_OK);
+  EXPECT_TRUE(holds_the_arrays());
+}
+
 TEST_F(CApi, SelectsAndCasts) {
   const char* key = "layer3";
   options.keys = &key;
@@ -273,7 +279,7 @@ TEST_F(CApi, ServesShorterAndLongerStructs) {
   EXPECT_EQ(tl_load(checkpoint, &newer.known, &weights), TL_OK);
   tl_weights_free(weights);
   newer.added = 1;
-  EXPECT_TRUE(failed(tl_load(checkpoint, &newer.known, &weights), TL_UNSUPPORTED, "version 1"));
+  EXPECT_TRUE(failed(tl_load(checkpoint, &newer.known, &weights), TL_UNSUPPORTED, "version 2"));
 }
 
 TEST_F(CApi, ListsDevicesAndTheReasonsForAbsentOnes) {

@@ -9,6 +9,12 @@
 
 namespace tensorlift::test {
 
+// What the driver holds that the library's pool does not account for.
+inline std::string held_beyond_pool() {
+  empty_cache();
+  return substitute::held();
+}
+
 // Makes a GPU's context current, and owns a stream, a buffer and pinned memory there. The driver
 // itself reports any of these calls that goes wrong.
 struct RawGpu {

@@ -28,9 +28,11 @@ void fail_every_call(VkResult code, bool lasting, ErrorKind kind, const Strings&
     driver.interfere = nullptr;
     errors += error ? 1 : 0;
     // Other failures have a way round: another type of memory, or a smaller block.
-    if (error || (lasting && calls >= failing)) {
+    EXPECT_TRUE(error || !lasting || calls < failing);
+    if (error) {
       EXPECT_TRUE(is_error(error, kind, words));
     }
+    empty_cache();
     ASSERT_EQ(driver.held_bytes(), 0U);
   }
   EXPECT_GT(errors, 30);
@@ -107,6 +109,26 @@ TEST_P(Simulated, ALostDeviceStaysLostUntilItsBuffersAreDropped) {
   buffer = {};
   open();
   EXPECT_EQ(contents(*device, uploaded("again")), "again");
+}
+
+TEST_P(Simulated, SlotsAreKeptBetweenLoadsButNotALostDevice) {
+  const Arrays arrays = arrays_of({12, 200 * kKiB});
+  const auto load = [&] { return holds(open_arrays(arrays).load(least_budget("vulkan")), arrays); };
+  EXPECT_TRUE(load());
+  int slots_made = 0;
+  driver.interfere = [&](std::string_view name) {
+    slots_made += name == "vkCreateFence" ? 1 : 0;
+    return VK_SUCCESS;
+  };
+  open_arrays(arrays).load(least_budget("vulkan"));
+  EXPECT_EQ(slots_made, 0);
+  driver.interfere = [](std::string_view name) {
+    return name == "vkQueueWaitIdle" ? VK_ERROR_DEVICE_LOST : VK_SUCCESS;
+  };
+  open();
+  driver.interfere = nullptr;
+  EXPECT_EQ(driver.devices, 2);
+  EXPECT_TRUE(load());
 }
 
 TEST_P(Vulkan, RefusesACopyOutOfRangeOrWithAnotherDevicesStaging) {

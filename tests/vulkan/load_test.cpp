@@ -19,6 +19,7 @@ TEST_P(Vulkan, StagingStaysWithinTheBudgetForAGibibyte) {
   LoadOptions options = loading_onto(device);
   options.transfer = {.host_budget = 8 * kMiB, .threads = 4};
   const Weights weights = Checkpoint::open(std::make_shared<SpySource>(runs)).load(options);
+  empty_cache();
   EXPECT_EQ(driver.held_bytes(), kSizeBytes);
   EXPECT_GT(driver.peak_bytes, kSizeBytes);
   EXPECT_LE(driver.peak_bytes, kSizeBytes + options.transfer.host_budget);

@@ -80,6 +80,7 @@ INSTANTIATE_TEST_SUITE_P(Dressed, Simulated, testing::Values(on_vulkan(open_noth
 
 class LeakCheck : public testing::EmptyTestEventListener {
   void OnTestEnd(const testing::TestInfo& /*test*/) override {
+    empty_cache();
     EXPECT_EQ(driver.devices, 0);
     EXPECT_EQ(driver.held_bytes(), 0U);
     driver = {};

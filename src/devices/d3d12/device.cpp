@@ -35,12 +35,16 @@ struct Allocation {
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(std::shared_ptr<Gpu> gpu, const D3D12Options& options)
-      : gpu_(std::move(gpu)), direct_(gpu_->is_unified() && !options.force_staging) {}
+  GpuDevice(std::shared_ptr<Gpu> gpu, const D3D12Options& options, bool is_adopted)
+      : gpu_(std::move(gpu)),
+        direct_(gpu_->is_unified() && !options.force_staging),
+        // Kept slots would hold on to the caller's device.
+        staging_kind_(is_adopted ? "" : fmt::format("d3d12 {} {}", fmt::ptr(gpu_.get()), direct_)) {
+  }
 
   ID3D12Device& native() const { return gpu_->device(); }
 
-  Caps caps() const override { return {.name = gpu_->name()}; }
+  Caps caps() const override { return {.name = gpu_->name(), .staging_kind = staging_kind_}; }
 
   Buffer allocate(std::uint64_t size_bytes) override {
     gpu_->check_present();
@@ -68,6 +72,7 @@ class GpuDevice final : public Device {
  private:
   std::shared_ptr<Gpu> gpu_;
   bool direct_;
+  std::string staging_kind_;
 };
 
 std::string name_of(std::size_t index) {
@@ -126,7 +131,7 @@ std::shared_ptr<Device> open_d3d12(int index) {
 }
 
 std::shared_ptr<Device> open_d3d12_device(int index, const D3D12Options& options) {
-  return std::make_shared<d3d12::GpuDevice>(d3d12::shared_gpu(index), options);
+  return std::make_shared<d3d12::GpuDevice>(d3d12::shared_gpu(index), options, false);
 }
 
 std::shared_ptr<Device> adopt_d3d12_device(void* device, void* queue, const D3D12Options& options) {
@@ -134,7 +139,7 @@ std::shared_ptr<Device> adopt_d3d12_device(void* device, void* queue, const D3D1
   return std::make_shared<d3d12::GpuDevice>(
       d3d12::adopt_gpu(*static_cast<ID3D12Device*>(device),
                        static_cast<ID3D12CommandQueue*>(queue)),
-      options);
+      options, true);
 }
 
 void* d3d12_device_of(const Device& device) {

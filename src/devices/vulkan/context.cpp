@@ -109,6 +109,11 @@ Context::Context(const InstanceApi& instance, Adapter chosen, VulkanHandles give
       api(instance, device, handles.external_memory_host),
       queue(std::move(copying)) {}
 
+bool Context::responds() {
+  const std::scoped_lock lock(*queue.mutex);
+  return !lost_ && api.vkQueueWaitIdle(queue.handle) == VK_SUCCESS;
+}
+
 void Context::check(VkResult result, std::string_view action) {
   if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
   // A lost device may still report success, but its memory is undefined.

@@ -54,6 +54,9 @@ class Context {
 
   bool is_lost() const { return lost_; }
 
+  // Also notices a loss that only the program's own calls have met. It waits for the queue.
+  bool responds();
+
   [[noreturn]] void out_of_memory(std::uint64_t size_bytes, std::string_view reason) const;
 
   template <class Handle, class Create, class Info>

@@ -24,11 +24,15 @@ void check_range(std::uint64_t offset, std::uint64_t size_bytes, std::uint64_t w
 
 class VulkanDevice final : public Device {
  public:
-  VulkanDevice(std::shared_ptr<vulkan::Pool> pool, const VulkanOptions& options)
+  VulkanDevice(std::shared_ptr<vulkan::Pool> pool, const VulkanOptions& options, bool is_adopted)
       : pool_(std::move(pool)),
+        // The caller may destroy a device of its own once the tensors are gone.
+        staging_kind_(is_adopted ? "" : fmt::format("vulkan {}", fmt::ptr(pool_->context().get()))),
         writes_directly_(pool_->context()->adapter.unified && !options.force_staging) {}
 
-  Caps caps() const override { return {.name = pool_->context()->adapter.name}; }
+  Caps caps() const override {
+    return {.name = pool_->context()->adapter.name, .staging_kind = staging_kind_};
+  }
 
   Buffer allocate(std::uint64_t size_bytes) override { return pool_->allocate(size_bytes); }
 
@@ -77,6 +81,7 @@ class VulkanDevice final : public Device {
   }
 
   std::shared_ptr<vulkan::Pool> pool_;
+  std::string staging_kind_;
   bool writes_directly_;
 };
 
@@ -84,10 +89,15 @@ class VulkanDevice final : public Device {
 std::shared_ptr<vulkan::Pool> shared_pool(int index) {
   static std::mutex mutex;
   static std::map<int, std::weak_ptr<vulkan::Pool>> pools;
+  static std::map<int, std::weak_ptr<vulkan::Context>> contexts;  // Kept slots outlive buffers.
   const std::scoped_lock lock(mutex);
   std::shared_ptr<vulkan::Pool> pool = pools[index].lock();
-  if (!pool)
-    pools[index] = pool = std::make_shared<vulkan::Pool>(vulkan::Context::create(index), 0);
+  if (!pool) {
+    std::shared_ptr<vulkan::Context> context = contexts[index].lock();
+    if (!context || !context->responds())
+      contexts[index] = context = vulkan::Context::create(index);
+    pools[index] = pool = std::make_shared<vulkan::Pool>(context, 0);
+  }
   // A second VkDevice under the name would be handed the buffers of the first.
   pool->context()->check(VK_SUCCESS, "open it again until its buffers are dropped");
   return pool;
@@ -112,14 +122,14 @@ std::shared_ptr<Device> open_vulkan(int index) {
 }
 
 std::shared_ptr<Device> open_vulkan_device(int index, const VulkanOptions& options) {
-  return std::make_shared<VulkanDevice>(shared_pool(index), options);
+  return std::make_shared<VulkanDevice>(shared_pool(index), options, false);
 }
 
 std::shared_ptr<Device> adopt_vulkan_device(const VulkanHandles& handles,
                                             const VulkanOptions& options,
                                             std::uint32_t buffer_usage) {
   return std::make_shared<VulkanDevice>(
-      std::make_shared<vulkan::Pool>(vulkan::Context::adopt(handles), buffer_usage), options);
+      std::make_shared<vulkan::Pool>(vulkan::Context::adopt(handles), buffer_usage), options, true);
 }
 
 VulkanHandles vulkan_handles(const Device& device) {

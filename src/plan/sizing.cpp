@@ -1,0 +1,92 @@
+#include "plan/sizing.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/fail.h"
+#include "base/system.h"
+#include "source/extent.h"
+
+namespace tensorlift {
+namespace {
+
+constexpr std::uint64_t kBytesPerWorker = std::uint64_t{1} << 20;  // Less is not worth a thread.
+// One huge page, which a disk fills several times faster than small ones. Larger slots leave the
+// processor's cache, and are slower.
+constexpr std::uint64_t kMaxSlotBytes = std::uint64_t{2} << 20;
+// Rather fewer workers than slots below this size.
+constexpr std::uint64_t kGoodSlotBytes = std::uint64_t{256} << 10;
+constexpr unsigned kColdWorkers = 8;
+// A request has a round trip to pay for.
+constexpr std::uint64_t kGoodRequestBytes = std::uint64_t{2} << 20;
+
+unsigned count_workers(const Demand& demand, const TransferOptions& options, unsigned useful,
+                       std::uint64_t affordable) {
+  const auto wanted =
+      std::min<std::uint64_t>({options.threads != 0 ? options.threads : useful, kMaxWorkers,
+                               affordable, 1 + (demand.footprint_bytes / kBytesPerWorker)});
+  return demand.sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
+}
+
+// A network library holds a request's bytes twice: as they arrive, and joined.
+Sizing size_for_network(const Demand& demand, const TransferOptions& options,
+                        std::uint64_t inflater_bytes) {
+  const std::uint64_t buffers = demand.inflates || demand.needs_scratch ? 5 : 4;
+  const unsigned workers =
+      count_workers(demand, options, kMaxWorkers,
+                    options.host_budget / ((buffers * kGoodRequestBytes) + inflater_bytes));
+  // So that small reads, too, find the slots that local files use.
+  const std::uint64_t useful_bytes =
+      std::max<std::uint64_t>(slot_bytes_within(options.host_budget), 2 * demand.footprint_bytes);
+  const std::size_t request_bytes = std::bit_floor(
+      std::min<std::uint64_t>({((options.host_budget / workers) - inflater_bytes) / buffers,
+                               kMaxRequestBytes, useful_bytes}));
+  return {
+      .workers = workers,
+      .slots = 2 * workers,
+      .slot_bytes = request_bytes,
+      .scratch_bytes = request_bytes,
+      .staging_bytes = options.host_budget - (workers * ((2 * request_bytes) + inflater_bytes))};
+}
+
+}  // namespace
+
+std::size_t slot_bytes_within(std::uint64_t host_budget) {
+  return std::bit_floor(
+      std::clamp(host_budget / 32, std::min(kGoodSlotBytes, host_budget / 4), kMaxSlotBytes));
+}
+
+Sizing size_workers(const Demand& demand, const TransferOptions& options) {
+  const std::uint64_t budget = options.host_budget;
+  check_host_budget(budget);
+  const std::uint64_t inflater_bytes = demand.inflates ? Inflater::kMemoryBytes : 0;
+  if (demand.remote) return size_for_network(demand, options, inflater_bytes);
+
+  // Slots get three quarters whether or not this transfer has any: the pool may hold them.
+  const std::size_t slot_bytes = slot_bytes_within(budget);
+  const std::uint64_t least_scratch_bytes = slot_bytes / 4;
+  const auto slots = static_cast<unsigned>(std::min<std::uint64_t>(
+      std::min(budget / 4 * 3, budget - Inflater::kMemoryBytes - least_scratch_bytes) / slot_bytes,
+      std::uint64_t{2} * kMaxWorkers));
+  const std::uint64_t rest_bytes = budget - (std::uint64_t{slots} * slot_bytes);
+  const unsigned cpus = usable_cpus();
+  const unsigned workers = count_workers(
+      demand, options, demand.cold ? kColdWorkers : cpus,
+      std::min<std::uint64_t>(slots * 2 / 3, rest_bytes / (least_scratch_bytes + inflater_bytes)));
+  return {.workers = workers,
+          .slots = slots,
+          .kept_slots = std::min(slots, 2 * std::max(cpus, kColdWorkers)),
+          .slot_bytes = slot_bytes,
+          .scratch_bytes = std::bit_floor(
+              std::min<std::uint64_t>(slot_bytes, (rest_bytes / workers) - inflater_bytes)),
+          .staging_bytes = budget - (workers * inflater_bytes)};
+}
+
+void check_host_budget(std::uint64_t host_budget) {
+  if (host_budget < kMinHostBudget) {
+    fail(ErrorKind::invalid_argument, "host_budget is {} bytes; it must be at least {} KiB",
+         host_budget, kMinHostBudget >> 10);
+  }
+}
+
+}  // namespace tensorlift
