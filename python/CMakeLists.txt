@@ -10,8 +10,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
                     src/arrays.cpp src/build.cpp src/checkpoint.cpp src/devices.cpp src/module.cpp
-                    src/moves.cpp src/remote.cpp src/request.cpp)
-set_target_properties(_native PROPERTIES UNITY_BUILD ON)
+                    src/moves.cpp src/plain_reader.cpp src/remote.cpp src/request.cpp)
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 if(MINGW AND TARGET nanobind-static-abi3) # Most of each file's time goes on the same headers.
   set_target_properties(nanobind-static-abi3 PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()

@@ -31,6 +31,7 @@ void bind_arrays(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 void bind_devices(nb::module_& module);
 void bind_moves(nb::module_& module);
+void bind_plain_reader(nb::module_& module);
 void bind_remote(nb::module_& module);
 void bind_request(nb::module_& module);
 
@@ -65,13 +66,13 @@ inline nb::object to_tuple(std::span<const std::int64_t> values) {
   return tuple;
 }
 
-// Options that call `progress(done_bytes)`, and let Ctrl-C cancel. They borrow `progress`.
+// Options that call `progress(done_bytes)`, if there is one, and let Ctrl-C cancel. They borrow it.
 inline TransferOptions transfer_options(std::uint64_t host_budget, bool verify,
                                         nb::handle progress) {
   const auto report = [progress](std::uint64_t done_bytes, std::uint64_t /*total_bytes*/) {
     const nb::gil_scoped_acquire gil;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    progress(done_bytes);
+    if (progress.is_valid()) progress(done_bytes);
   };
   return {.host_budget = host_budget, .verify = verify, .progress = report};
 }

@@ -1,11 +1,12 @@
 // The devices that Python hands to the engine.
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
 
 #include <array>
 
 #include "base/system.h"
 #include "bindings.h"
-#include "tensorlift/device.h"
+#include "devices/backends.h"
 
 namespace tensorlift::python {
 namespace {
@@ -23,13 +24,25 @@ class SharedStaging final : public Staging {
   std::shared_ptr<Pages> pages_;
 };
 
-// Calls `copy(slot, [(handle, buffer_offset, slot_offset, size_bytes), ...])`, which knows the
-// direction, and is done with the slot when it returns.
+// Each is (handle, buffer_offset, slot_offset, size_bytes).
+nb::list list_copies(std::span<const Copy> copies) {
+  nb::list listed;
+  for (const Copy& copy : copies) {
+    if (copy.size_bytes == 0) continue;
+    listed.append(nb::make_tuple(copy.buffer->handle, copy.buffer_offset, copy.staging_offset,
+                                 copy.size_bytes));
+  }
+  return listed;
+}
+
+// Calls `copy(slot, copies)`, which knows the direction, and is done with the slot when it returns.
 class CallbackDevice final : public Device {
  public:
   explicit CallbackDevice(nb::object copy) : copy_(std::move(copy)) {}
 
-  Caps caps() const override { return {.name = "callback", .caller_thread = true}; }
+  Caps caps() const override {
+    return {.name = "callback", .caller_thread = true, .staging_kind = "python"};
+  }
 
   Buffer allocate(std::uint64_t /*size_bytes*/) override {
     fail(ErrorKind::unsupported, "the caller allocates for this device");
@@ -41,12 +54,7 @@ class CallbackDevice final : public Device {
 
   void submit(Staging& staging, Direction /*direction*/, std::span<const Copy> copies) override {
     const nb::gil_scoped_acquire gil;
-    nb::list listed;
-    for (const Copy& copy : copies) {
-      listed.append(nb::make_tuple(copy.buffer->handle, copy.buffer_offset, copy.staging_offset,
-                                   copy.size_bytes));
-    }
-    copy_(dynamic_cast<SharedStaging&>(staging).memory(), listed);
+    copy_(dynamic_cast<SharedStaging&>(staging).memory(), list_copies(copies));
   }
 
   void wait(Staging& /*staging*/) override {}
@@ -54,6 +62,81 @@ class CallbackDevice final : public Device {
  private:
   nb::object copy_;
 };
+
+// A _Slot of _streams.py. The pool may destroy it on any thread.
+class StreamStaging final : public Staging {
+ public:
+  StreamStaging(nb::object slot, std::size_t size_bytes)
+      : bytes_(reinterpret_cast<std::byte*>(nb::cast<std::uintptr_t>(slot.attr("address"))),
+               size_bytes),
+        slot_(std::move(slot)) {}
+
+  ~StreamStaging() override {
+    const nb::gil_scoped_acquire gil;
+    slot_.reset();
+  }
+
+  std::span<std::byte> bytes() override { return bytes_; }
+
+  nb::handle slot() const { return slot_; }
+
+ private:
+  std::span<std::byte> bytes_;
+  nb::object slot_;
+};
+
+// Calls a _Copier of _streams.py.
+class StreamDevice final : public Device {
+ public:
+  StreamDevice(std::string type, nb::object copier)
+      : type_(std::move(type)), copier_(std::move(copier)) {}
+
+  Caps caps() const override {
+    return {.name = type_, .caller_thread = true, .staging_kind = "torch " + type_};
+  }
+
+  Buffer allocate(std::uint64_t /*size_bytes*/) override {
+    fail(ErrorKind::unsupported, "the caller allocates for this device");
+  }
+
+  std::unique_ptr<Staging> staging(std::size_t size_bytes) override {
+    const nb::gil_scoped_acquire gil;
+    return std::make_unique<StreamStaging>(copier_.attr("make_slot")(size_bytes), size_bytes);
+  }
+
+  void submit(Staging& staging, Direction direction, std::span<const Copy> copies) override {
+    const nb::gil_scoped_acquire gil;
+    copier_.attr("submit")(dynamic_cast<StreamStaging&>(staging).slot(),
+                           direction == Direction::to_device, list_copies(copies));
+  }
+
+  void wait(Staging& staging) override {
+    const nb::gil_scoped_acquire gil;
+    try {
+      copier_.attr("wait")(dynamic_cast<StreamStaging&>(staging).slot());
+    } catch (const nb::python_error& error) {
+      // Ctrl-C can arrive before the first line, and the copies must not outlast the transfer.
+      if (error.matches(PyExc_Exception)) throw;
+      copier_.attr("wait")(dynamic_cast<StreamStaging&>(staging).slot());
+      throw;
+    }
+  }
+
+ private:
+  std::string type_;
+  nb::object copier_;
+};
+
+// Returns the function that unpins. Only that does, so that no driver is called at exit.
+nb::object pin_memory(int index, std::uintptr_t address, std::size_t size_bytes) {
+  using Pin = std::shared_ptr<void>;
+  const auto held = std::make_shared<Pin*>(new Pin(without_gil(
+      [&] { return pin_for_cuda(index, {reinterpret_cast<std::byte*>(address), size_bytes}); })));
+  return nb::cpp_function([held] {
+    const Pin* const pin = std::exchange(*held, nullptr);
+    without_gil([&] { delete pin; });
+  });
+}
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   const Memory& memory = *nb::inst_ptr<Memory>(self);
@@ -70,6 +153,10 @@ void bind_devices(nb::module_& module) {
   const nb::class_<Device> device(module, "Device");
   module.def("cpu_device", [] { return open_device("cpu"); });
   module.def("cuda_device", &open_cuda_after, nb::call_guard<nb::gil_scoped_release>());
+  module.def("pin_for_cuda", &pin_memory);
+  module.def("stream_device", [](std::string type, nb::object copier) -> std::shared_ptr<Device> {
+    return std::make_shared<StreamDevice>(std::move(type), std::move(copier));
+  });
   module.def("callback_device", [](nb::object copy) -> std::shared_ptr<Device> {
     return std::make_shared<CallbackDevice>(std::move(copy));
   });

@@ -8,6 +8,7 @@
 #include "bindings.h"
 #include "plan/plan.h"
 #include "tensorlift/tensorlift.h"
+#include "transfer/thread_pool.h"
 
 namespace tensorlift::python {
 
@@ -35,6 +36,8 @@ void bind_basics(nb::module_& module) {
         nb::make_tuple(dtype.name, dtype.size_bytes, dtype.storage_class, dtype.safetensors_code));
   }
   module.attr("DTYPES") = dtypes;
+  module.def("empty_cache", &empty_cache, nb::call_guard<nb::gil_scoped_release>());
+  module.def("stop_idle_threads", &stop_idle_threads);
   module.def("parse_size", &parse_size);
   module.def("check_host_budget", &check_host_budget);
   module.def("anonymous_resident_bytes", &anonymous_resident_bytes);
@@ -71,6 +74,7 @@ NB_MODULE(_native, module) {
   bind_devices(module);
   bind_arrays(module);
   bind_moves(module);
+  bind_plain_reader(module);
   bind_remote(module);
   bind_request(module);
 }

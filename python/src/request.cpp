@@ -146,6 +146,28 @@ std::uint64_t fill(const Request& request, const nb::list& lanes, std::uint64_t 
   });
 }
 
+// Returns the blocks whose buffers do not hold what `fill` would put there.
+Ids find_different(const Request& request, Device* device, const Ids& ids,
+                   const std::vector<std::uint64_t>& handles, std::uint64_t host_budget,
+                   bool verify, nb::handle progress) {
+  std::vector<Block> blocks;
+  std::vector<Buffer> buffers;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    blocks.push_back(request.layout.blocks.at(ids[i]));
+    blocks.back().device = 0;
+    buffers.push_back({handles.at(i), blocks.back().buffer_bytes(), nullptr});
+  }
+  const TransferOptions options = transfer_options(host_budget, verify, progress);
+  const std::vector<bool> differs = stage(*request.manifest, [&] {
+    return find_differences(*request.manifest, blocks, buffers, {&device, 1}, options);
+  });
+  Ids different;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (differs[i]) different.push_back(ids[i]);
+  }
+  return different;
+}
+
 // Returns (memory, offset) for each block whose bytes can be used where they lie, and else None.
 // `mappings` keeps each source's mapping, for calls that are to share it.
 nb::list map_blocks(const Request& request, const Ids& ids, const nb::dict& mappings) {
@@ -231,6 +253,7 @@ void bind_request(nb::module_& module) {
       .def("bare_blocks", &bare_blocks)
       .def("map", &map_blocks)
       .def("fill", &fill)
+      .def("find_different", &find_different)
       .def("build", &build)
       .def("reference", &reference_fields)
       .def("key",

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._cache import empty_cache
 from ._errors import (
     ArgumentError,
     CorruptError,
@@ -42,6 +43,7 @@ __all__ = [
     "__version__",
     "deferred",
     "device",
+    "empty_cache",
     "jit",
     "load",
     "load_into",

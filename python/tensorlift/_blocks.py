@@ -3,14 +3,13 @@
 import contextlib
 import copy
 import dataclasses
-import functools
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from . import _native
+from . import _native, _streams
 from ._devices import CPU
 from ._errors import DeviceError, Error, UnsupportedError
 from ._progress import Meter
@@ -25,8 +24,6 @@ BLOCK_DTYPES = [
     {1: torch.uint8, 4: torch.int32}[size] if name.startswith("q") else dtype
     for dtype, (name, size, *_) in zip(DTYPES, _native.DTYPES, strict=True)
 ]
-
-Visitor = Callable[[int, int, torch.Tensor], object]
 
 HOST = Target(CPU, Route.HOST)
 
@@ -131,9 +128,16 @@ class Blocks:
         if blocks:
             self._fill([self._lane(blocks)])
 
-    def visit(self, blocks: list[int], visitor: Visitor) -> None:
-        """Calls `visitor(block, first_element, piece)` for each piece, in any order."""
-        self._fill([(self._visiting(visitor), blocks, blocks)])
+    def find_different(
+        self, blocks: list[int], device: _native.Device, handles: list[int]
+    ) -> list[int]:
+        """The blocks whose bytes differ from those on the device."""
+        settings = self.settings
+        different = self.request.find_different(
+            device, blocks, handles, settings.host_budget, settings.verify, self.meter
+        )
+        self.meter.count(sum(self._specs[block][3] for block in blocks))
+        return different
 
     def load_file_backed(self, blocks: list[int]) -> None:
         """Brings the blocks to CPU memory that the kernel can reclaim, whatever their targets."""
@@ -240,7 +244,10 @@ class Blocks:
     def _lane(self, blocks: list[int]) -> tuple[_native.Device, list[int], list[int]]:
         target = self.targets[blocks[0]]
         if target.route is Route.VIEWS:
-            return self._visiting(self._write), blocks, blocks
+            # Not a closure: a traceback keeps a function's cells, and with them all the blocks.
+            return _native.callback_device(self._write_slot), blocks, blocks
+        if target.route is Route.STREAMS:
+            return _streams.open_device(target.device, self.bases, self._failure), blocks, blocks
         try:
             device = (
                 open_cuda(target.device) if target.route is Route.CUDA else _native.cpu_device()
@@ -255,16 +262,10 @@ class Blocks:
             self.request.fill(lanes, settings.host_budget, settings.verify, self.meter)
         )
 
-    def _write(self, block: int, start: int, piece: torch.Tensor) -> None:
-        write_piece(self.bases[block], start, piece)
+    def _failure(self, block: int, error: Exception) -> Error:
+        return device_failure(self.subject(block), self.targets[block].device, error)
 
-    def _visiting(self, visitor: Visitor) -> _native.Device:
-        # Not a closure: a traceback keeps a function's cells, and with them all the blocks.
-        return _native.callback_device(functools.partial(self._visit_slot, visitor))
-
-    def _visit_slot(
-        self, visitor: Visitor, slot: Any, copies: list[tuple[int, int, int, int]]
-    ) -> None:
+    def _write_slot(self, slot: Any, copies: list[tuple[int, int, int, int]]) -> None:
         for block, block_offset, slot_offset, size_bytes in copies:
             dtype = self.dtype(block)
             count = size_bytes - size_bytes % dtype.itemsize
@@ -274,7 +275,6 @@ class Blocks:
             if slot_offset % dtype.itemsize:
                 piece = piece.clone()
             try:
-                visitor(block, block_offset // dtype.itemsize, piece.view(dtype))
+                write_piece(self.bases[block], block_offset // dtype.itemsize, piece.view(dtype))
             except (RuntimeError, MemoryError) as error:
-                device = self.targets[block].device
-                raise device_failure(self.subject(block), device, error) from error
+                raise self._failure(block, error) from error

@@ -62,6 +62,21 @@ def resolve(name: str) -> torch.device:
         raise DeviceUnavailableError(message) from error.__cause__
 
 
+def resolve_lazily(name: str) -> torch.device:
+    """As `resolve`, but a bare "cuda" or "xpu" stays bare, and its runtime is not started.
+
+    A DeviceMesh selects its rank's GPU only before that start, and no fork can use it after.
+    """
+    # Unlike `is_available`, `device_count` asks no driver where it can help it.
+    if starts_lazily(name) and getattr(torch, name).device_count():
+        return torch.device(name)
+    return resolve(name)
+
+
+def starts_lazily(kind: str) -> bool:
+    return kind in _accelerator_types() and hasattr(getattr(torch, kind, None), "is_initialized")
+
+
 def present_devices() -> list[str]:
     names = ["cpu"]
     for kind in _accelerator_types():
@@ -94,7 +109,7 @@ def _open(name: str) -> torch.device:
         raise DeviceUnavailableError("torch knows no such device")
     index = int(digits) if digits else None
     if kind == "cuda" and (chosen := redirect.of_cuda(index)):
-        return chosen
+        return chosen if chosen.index is not None else _open(chosen.type)
     if kind == "dml" and torch._C._get_privateuse1_backend_name() != "dml":
         return _directml.open_adapter(index)
     try:

@@ -49,6 +49,9 @@ class DlpackReader:
     def read(self, names: list[str], meter: Meter) -> list[Any]:
         return self._load(self._views(names), meter)
 
+    def read_one(self, name: str) -> Any:
+        return self.read([name], Meter())[0]
+
     def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]]:
         return self.read
 

@@ -94,13 +94,17 @@ def releasing_on_error() -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        seen = set()
-        cause: BaseException | None = error
-        while cause is not None and id(cause) not in seen:
-            seen.add(id(cause))
-            for frame, _ in traceback.walk_tb(cause.__traceback__):
-                if _is_ours(frame):
-                    with contextlib.suppress(RuntimeError):  # The frame is still running.
-                        frame.clear()
-            cause = cause.__context__
+        release_frames(error)
         raise
+
+
+def release_frames(error: BaseException) -> None:
+    seen = set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        seen.add(id(cause))
+        for frame, _ in traceback.walk_tb(cause.__traceback__):
+            if _is_ours(frame):
+                with contextlib.suppress(RuntimeError):  # The frame is still running.
+                    frame.clear()
+        cause = cause.__context__

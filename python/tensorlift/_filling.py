@@ -1,6 +1,7 @@
 """Streams a checkpoint's tensors into tensors that exist, or compares the two."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from ._blocks import DTYPES, HOST, Blocks, dtype_id
 from ._progress import Meter
 from ._settings import CAST_TARGETS, Settings
 from ._swap import is_plain
-from ._targets import Route, Target, device_failure, run_of, target_for
+from ._targets import Route, Target, copies_by_stream, device_failure, target_for
 from ._torch_reader import TorchReader
 from ._views import Views, check_dtype
 
@@ -111,7 +112,11 @@ def copy_in_pieces(to: torch.Tensor, source: torch.Tensor, host_budget: int) -> 
     """torch converts strides and dtypes through temporaries as large as what it is given."""
     widest = 16
     if to.numel() * widest <= host_budget // 2:
-        to.copy_(source if to.is_cpu else source.to(to.dtype))
+        # On ROCm a copy between a device and a file mapping crawls, and either side may be one.
+        if to.is_cpu:
+            to.copy_(source.cpu() if copies_by_stream(source.device) else source)
+        else:
+            to.copy_(source.to(to.dtype, copy=copies_by_stream(to.device)))
         return
     axis = next(axis for axis, size in enumerate(to.shape) if size > 1)
     half = to.shape[axis] // 2
@@ -132,17 +137,12 @@ def unchanged(
 
 
 def _compare(blocks: Blocks, items: list[_Item]) -> list[torch.Tensor]:
+    if not items:
+        return []
     units = _units.readable(
         [_units.unit_of_tensor(_units.tensor_subject(item.name), item.tensor) for item in items]
     )
-    bases = {item.block: unit.base for item, unit in zip(items, units, strict=True)}
-
-    def compare(block: int, start: int, piece: torch.Tensor) -> None:
-        if block in bases:
-            held = run_of(bases[block], start, len(piece)).cpu()
-            # As integers: NaN differs from itself, and -0.0 equals 0.0.
-            if not torch.equal(held.view(torch.uint8), piece.view(torch.uint8)):
-                del bases[block]
-
-    blocks.visit(list(bases), compare)
-    return [item.tensor for item in items if item.block in bases]
+    flows = _units.flows(units, itertools.repeat(0))
+    handles = [handle for _, _, handle, _, _ in flows]
+    different = set(blocks.find_different([item.block for item in items], flows[0][1], handles))
+    return [item.tensor for item in items if item.block not in different]

@@ -19,7 +19,15 @@ from ._placement import Placement
 from ._progress import Meter, Progress, metering
 from ._settings import Settings, make_settings
 from ._sources import FileLike, Opened, StorageOptions
-from ._swap import check_movable, is_plain, is_wrapper, plain_mode, replace_all, uninterrupted
+from ._swap import (
+    check_movable,
+    flatten_rnns,
+    is_plain,
+    is_wrapper,
+    plain_mode,
+    replace_all,
+    uninterrupted,
+)
 from ._targets import Route, Target, device_failure, target_for
 from ._team import Team, is_dtensor
 from ._torch_reader import TorchReader
@@ -104,6 +112,7 @@ def load_into(
                 for name, tensor in match.tensors
             }
             _origins.record(module, origins)
+            flatten_rnns(module)
         opened.finish()
         if empty := [name for name, tensor in named_tensors(module) if tensor.is_meta]:
             warn(f"{checkpoint.name}: still on the meta device, without data: {_some(empty)}")

@@ -8,7 +8,7 @@ import numpy
 from . import _native
 from ._errors import UnsupportedError
 from ._progress import Meter
-from ._settings import Settings
+from ._settings import Settings, plain_reader
 from ._slicing import narrow, views_of
 
 _DTYPES = frozenset(
@@ -23,9 +23,19 @@ class NumpyReader:
     def __init__(self, checkpoint: _native.Checkpoint, settings: Settings) -> None:
         self._checkpoint = checkpoint
         self._settings = settings
+        self._plain = plain_reader(checkpoint, settings)
+        self._cpu = _native.cpu_device()
+
+    def read_one(self, name: str) -> Any:
+        found = self._plain.find(name)
+        if found is None or (dtype := _native.DTYPES[found[1]][0]) not in _DTYPES:
+            return self._read_any(self._checkpoint, name, Meter())
+        array = numpy.empty(found[2], dtype)
+        self._plain.fill(found[0], self._cpu, array.ctypes.data)
+        return array
 
     def read(self, names: list[str], meter: Meter) -> list[Any]:
-        return [self._read_one(self._checkpoint, name, meter) for name in names]
+        return [self._read_any(self._checkpoint, name, meter) for name in names]
 
     def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]]:
         return self.read
@@ -35,10 +45,10 @@ class NumpyReader:
         if view is None:
             return self.read([name], Meter())[0][index]
         view, rest = narrow(view, index)
-        part = self._read_one(self._checkpoint.slices([view]), name, Meter())
+        part = self._read_any(self._checkpoint.slices([view]), name, Meter())
         return part if rest is None else part[rest].copy()
 
-    def _read_one(self, checkpoint: _native.Checkpoint, name: str, meter: Meter) -> Any:
+    def _read_any(self, checkpoint: _native.Checkpoint, name: str, meter: Meter) -> Any:
         subject = f"{checkpoint.name}: tensor {_native.quote(name)}"
         settings = self._settings
         request, (fields,) = _native.Request.arrays(checkpoint, [name])

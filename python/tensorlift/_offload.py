@@ -10,12 +10,13 @@ from typing import Any, Literal
 
 import torch
 
+from . import _streams
 from ._dropping import Dropped, drop, reload
 from ._errors import ArgumentError, Error, releasing_on_error
 from ._parking import Disk, Pairs, Pinned, Place, Ram, park, unpark
 from ._progress import Progress, metering
 from ._settings import Settings, make_settings
-from ._swap import check_movable, plain_mode, replace_all, uninterrupted
+from ._swap import check_movable, flatten_rnns, plain_mode, replace_all, uninterrupted
 from ._targets import target_for
 from ._walk import named_tensors
 
@@ -138,7 +139,9 @@ def restore(
                 _commit(module, state, fetch())
                 return
             pool = ThreadPoolExecutor(1, "tensorlift-restore")
-            state.pending = pool.submit(fetch)
+            state.pending = pool.submit(
+                _after, _streams.carry_over(set(state.homes.values())), fetch
+            )
             pool.shutdown(wait=False)
             _guard(module, state)
         elif not background:
@@ -184,16 +187,10 @@ def _fetcher(
         home = state.homes.get(name) or state.homes.get(name.removesuffix(".grad"))
         if home is not None and tensor.is_cpu:
             by_home.setdefault(home, []).append((name, tensor))
-    gpus = {device for device in state.homes.values() if device.type == "cuda"}
-    streams = [torch.cuda.current_stream(device) for device in gpus]
     disk, dropped = state.disk, state.dropped
 
     def fetch() -> Pairs:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(plain_mode())
-            for stream in streams:  # torch's allocator ties memory to the current stream.
-                stack.enter_context(torch.cuda.stream(stream))
-            meter = stack.enter_context(metering(progress, "restore"))
+        with plain_mode(), metering(progress, "restore") as meter:
             meter.expect(
                 sum(map(_size_bytes, [*by_home.values(), *(group.named for group in dropped)]))
             )
@@ -206,11 +203,17 @@ def _fetcher(
     return fetch
 
 
+def _after(prepare: Callable[[], None], fetch: Callable[[], Pairs]) -> Pairs:
+    prepare()
+    return fetch()
+
+
 def _commit(module: torch.nn.Module, state: _Offloaded, pairs: Pairs) -> None:
     with plain_mode(), uninterrupted():
         replace_all(pairs)
         _unguard(state)
         del _offloaded[module]
+        flatten_rnns(module)
 
 
 def _guard(module: torch.nn.Module, state: _Offloaded) -> None:

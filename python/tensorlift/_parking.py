@@ -30,39 +30,12 @@ class Place(Protocol):
         """A CPU copy of each unit's base."""
 
 
-def _drain(
-    units: list[Unit],
-    copies: list[torch.Tensor],
-    destinations: Sequence[int],
-    file: _native.OutputFile | None,
-    settings: Settings,
-    meter: Meter,
-) -> None:
-    streamed = []
-    for unit, copy, destination in zip(units, copies, destinations, strict=False):
-        if unit.target.route is Route.WHOLE:
-            meter(0)
-            _units.copy_whole(unit, copy)
-            meter.count(unit.size_bytes)
-        else:
-            streamed.append((unit, destination))
-    flows = _units.flows([unit for unit, _ in streamed], [where for _, where in streamed])
-    _native.drain(flows, file, settings.host_budget, meter)
-    meter.count(sum(unit.size_bytes for unit, _ in streamed))
-
-
-def drain_into(
-    copies: list[torch.Tensor], units: list[Unit], settings: Settings, meter: Meter
-) -> None:
-    _drain(units, copies, [copy.data_ptr() for copy in copies], None, settings, meter)
-
-
 class Ram:
     def take(self, units: list[Unit], settings: Settings, meter: Meter) -> list[torch.Tensor]:
         copies = [
             torch.empty(unit.base.shape, dtype=unit.base.dtype, device="cpu") for unit in units
         ]
-        drain_into(copies, units, settings, meter)
+        _units.drain_into(copies, units, settings, meter)
         return copies
 
 
@@ -85,7 +58,7 @@ class Disk:
             for unit, at in zip(units, offsets, strict=True)
         ]
         output = _native.write_descriptor(system.native_descriptor(self.file), "the offload file")
-        _drain(units, copies, offsets, output, settings, meter)
+        _units.drain(units, copies, offsets, output, settings, meter)
         self.offsets = {copy.data_ptr(): at for copy, at in zip(copies, offsets, strict=True)}
         return copies
 
@@ -105,12 +78,12 @@ class Pinned:
             self._arena = _Arena(total)
         arena, view = self._arena, self._arena.lend()
         copies = [_units.like_base(unit, view, at) for unit, at in zip(units, offsets, strict=True)]
-        on_cuda = all(unit.target.route is Route.CUDA for unit in units)
+        on_cuda = all(_is_nvidia(unit.target) for unit in units)
         if on_cuda and arena.is_registered:
             _copy_async([(copy, unit.base) for unit, copy in zip(units, copies, strict=True)])
             meter.count(total)
         else:
-            drain_into(copies, units, settings, meter)
+            _units.drain_into(copies, units, settings, meter)
             if on_cuda:  # Only now: pinning pages that exist takes a fraction of the time.
                 arena.register(units[0].target.device)
         return copies
@@ -129,20 +102,19 @@ class _Arena:
         return view
 
     def register(self, device: torch.device) -> None:
-        runtime: Any = torch.cuda.cudart()
+        """Through the driver: a failure in CUDA's runtime would be reported by the next kernel."""
         address = torch.frombuffer(self.memory, dtype=torch.uint8).data_ptr()
-        portable = 1  # cudaHostRegisterPortable: pinned for every GPU.
-        with torch.cuda.device(device):
-            status = int(runtime.cudaHostRegister(address, len(self.memory), portable))
-        if status != 0:
-            raise DeviceError(
-                f"cannot pin {len(self.memory)} bytes (CUDA error {status}); use pin=False"
-            )
+        try:
+            unpin = _native.pin_for_cuda(device.index, address, len(self.memory))
+        except DeviceError as error:
+            raise DeviceError(f"{error}; use pin=False") from None
         self.is_registered = True
         # The callback holds the memory, so that it is unpinned before it is unmapped.
-        weakref.finalize(
-            self, lambda _memory: runtime.cudaHostUnregister(address), self.memory
-        ).atexit = False
+        weakref.finalize(self, lambda _memory: unpin(), self.memory).atexit = False
+
+
+def _is_nvidia(target: Target) -> bool:
+    return target.device.type == "cuda" and torch.version.hip is None
 
 
 def _copy_async(pairs: Pairs) -> None:
@@ -206,7 +178,7 @@ def unpark(
     pinned: list[Unit] = []
     streamed: list[Unit] = []
     for unit in _units.group(plain):
-        is_direct = target.route is Route.CUDA and settings.cast is None and unit.base.is_pinned()
+        is_direct = _is_nvidia(target) and settings.cast is None and unit.base.is_pinned()
         (pinned if is_direct else streamed).append(unit)
     if pinned:
         pairs += _unpark_pinned(pinned, target)

@@ -1,6 +1,7 @@
 """The steps that every torch load shares, from a selection to its objects."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -32,7 +33,11 @@ def load_blocks(
         blocks.check_bare_storages()
     meter.finish()
     if settings.witness:
-        settings.witness(blocks)
+        sizes: Counter[object] = Counter()
+        for block, target in enumerate(blocks.targets):
+            sizes[target.device] += blocks.size_bytes(block)
+        for device, size_bytes in sizes.items():
+            settings.witness(device, size_bytes)
     return blocks
 
 

@@ -66,10 +66,14 @@ class Placement:
             device = _devices.resolve(name)
             try:
                 target = target_for(device)
+            except Error:
+                raise
             except RuntimeError as error:
                 raise device_failure("cannot start the load", device, error) from error
             if target.route is Route.CUDA:
-                open_cuda(device)
+                # torch sets its streams up on the current GPU, which may be one that is not in use.
+                with torch.cuda.device(device):
+                    open_cuda(device)
         except DeviceUnavailableError as error:
             present = _devices.present_devices()
             raise DeviceUnavailableError(

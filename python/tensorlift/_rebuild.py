@@ -13,6 +13,7 @@ from ._errors import CorruptError, LimitError, UnsupportedError, first_line, war
 from ._placement import Placement
 from ._slicing import reach
 from ._targets import Route, target_for
+from ._units import host_copy
 from ._views import Views, check_dtype, upload
 
 STORAGE_CLASSES = frozenset(name for _, _, name, _ in _native.DTYPES if name)
@@ -34,6 +35,16 @@ REPLACED = {
     "_rebuild_device_tensor_from_numpy": "from_numpy",
     "_rebuild_xla_tensor": "from_numpy",
 }
+
+
+def _sparse_tensor(
+    layout: torch.layout, data: tuple[Any, ...], device: torch.device, is_checked: bool
+) -> torch.Tensor:
+    options: dict[str, Any] = {"device": device, "check_invariants": is_checked}
+    if layout == torch.sparse_coo:
+        coalesced = data[3] if len(data) > 3 else None
+        return torch.sparse_coo_tensor(*data[:3], is_coalesced=coalesced, **options)
+    return torch.sparse_compressed_tensor(*data, layout=layout, **options)
 
 
 class Rebuilder:
@@ -113,15 +124,23 @@ class Rebuilder:
             warn(f"{self.views.subject(values)}: {SPARSE_STAYS}")
             data = tuple(part.cpu() if isinstance(part, torch.Tensor) else part for part in data)
             values = data[1 if is_coo else 2]
-        options = {
-            "device": values.device,
-            "check_invariants": self._checked and not values.is_meta,
-        }
+        is_checked = self._checked and not values.is_meta
+        if is_checked and not values.is_cpu:
+            self._check_on_cpu(layout, data)
         with self._if_device_allows("sparse", values, values.is_cpu):
-            if is_coo:
-                coalesced = data[3] if len(data) > 3 else None
-                return torch.sparse_coo_tensor(*data[:3], is_coalesced=coalesced, **options)
-            return torch.sparse_compressed_tensor(*data, layout=layout, **options)
+            return _sparse_tensor(layout, data, values.device, is_checked and values.is_cpu)
+
+    def _check_on_cpu(self, layout: torch.layout, data: tuple[Any, ...]) -> None:
+        """A GPU checks indices with an assertion, after which it is of no more use."""
+        count = 1 if layout == torch.sparse_coo else 2
+        values, settings = data[count], self.views.blocks.settings
+        indices = [
+            part if part.is_cpu else host_copy(self.views.subject(part), part, settings)
+            for part in data[:count]
+        ]
+        with self._if_device_allows("sparse", values, True):
+            blank = torch.empty((), dtype=values.dtype, device="cpu").expand(values.shape)
+            _sparse_tensor(layout, (*indices, blank, *data[count + 1 :]), blank.device, True)
 
     def nested(
         self,

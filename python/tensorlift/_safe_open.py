@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from . import _native
 from ._dlpack_reader import DlpackReader
-from ._errors import ArgumentError, UnsupportedError, releasing_on_error
+from ._errors import ArgumentError, UnsupportedError, release_frames
 from ._progress import Meter
 from ._settings import Settings, make_settings
 from ._sources import FileLike, Opened, StorageOptions
@@ -18,6 +18,9 @@ from ._sources import FileLike, Opened, StorageOptions
 class _Reader(Protocol):
     def read(self, names: list[str], meter: Meter) -> list[Any]:
         """The tensors, each in memory of its own."""
+
+    def read_one(self, name: str) -> Any:
+        """The same for one tensor, at the least cost a call."""
 
     def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]] | None:
         """`read` as this thread would do it, or None if it must stay on this thread."""
@@ -119,7 +122,7 @@ class safe_open:
         return dict(self._metadata) or None
 
     def get_tensor(self, name: str) -> Any:
-        return self._read(self._open_reader().read, [name], Meter())[0]
+        return self._read(self._open_reader().read_one, name)
 
     def get_tensors(self) -> dict[str, Any]:
         return dict(self.tensors())
@@ -163,8 +166,11 @@ class safe_open:
         return settings
 
     def _read(self, read: Callable[..., Any], *arguments: Any) -> Any:
-        with releasing_on_error():
+        try:
             return read(*arguments)
+        except BaseException as error:  # `releasing_on_error` would take a third of a small read.
+            release_frames(error)
+            raise
 
     def _open_reader(self) -> _Reader:
         reader = self._reader

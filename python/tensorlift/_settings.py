@@ -23,7 +23,7 @@ class Settings:
     unshared: bool = False  # Each tensor gets memory of its own.
     # Given the Blocks and those bound for the CPU, loads some its own way, and returns the others.
     backing: Callable[[Any, list[int]], list[int]] | None = None
-    witness: Callable[[Any], None] | None = None  # Is shown the Blocks, once they are loaded.
+    witness: Callable[[Any, int], None] | None = None  # Is told a device, and the bytes it got.
 
 
 def make_settings(host_budget: int | str | None, verify: bool, dtype: object = None) -> Settings:
@@ -54,3 +54,7 @@ def selected_keys(checkpoint: _native.Checkpoint, keys: Keys) -> list[str] | Non
     if callable(keys):
         return [name for name, *_ in checkpoint.tensors() if keys(name)]
     return [str(key) for key in keys]
+
+
+def plain_reader(checkpoint: _native.Checkpoint, settings: Settings) -> _native.PlainReader:
+    return _native.PlainReader(checkpoint, settings.cast, settings.host_budget, settings.verify)

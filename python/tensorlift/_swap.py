@@ -84,6 +84,18 @@ def replace_all(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:
             old.data = torch.empty(0, dtype=old.dtype, device=old.device)
 
 
+def flatten_rnns(module: torch.nn.Module) -> None:
+    """Puts each RNN's weights in one buffer, as `.to()` does, or cuDNN would at every call."""
+    for child in module.modules():
+        if not isinstance(child, torch.nn.RNNBase):
+            continue
+        weights = list(child.parameters(recurse=False))
+        on_gpu = all(weight.is_cuda and is_plain(weight) for weight in weights)
+        if on_gpu and len({weight.untyped_storage().data_ptr() for weight in weights}) > 1:
+            with contextlib.suppress(torch.cuda.OutOfMemoryError):  # It works as it is.
+                child._init_flat_weights()
+
+
 def replace(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
     """Returns a tensor with the old data."""
     if _takes_assignment(tensor, data):

@@ -3,16 +3,18 @@
 import dataclasses
 import enum
 import functools
+import os
 
 import torch
 
-from . import _directml, _native
-from ._errors import DeviceError, Error, OutOfMemoryError, first_line
+from . import _directml, _native, _streams
+from ._errors import ArgumentError, DeviceError, Error, OutOfMemoryError, first_line
 
 
 class Route(enum.Enum):
     HOST = enum.auto()  # The engine reads into the tensor.
     CUDA = enum.auto()  # The engine copies to the tensor's address.
+    STREAMS = enum.auto()  # torch copies pinned slots to and from its storage, asynchronously.
     VIEWS = enum.auto()  # torch copies each of the engine's slots into a view of the tensor.
     WHOLE = enum.auto()  # torch copies the whole tensor, from a file mapping.
     META = enum.auto()  # Nothing is read.
@@ -23,6 +25,11 @@ class Target:
     device: torch.device
     route: Route
     has_storage: bool = True
+
+    @property
+    def is_fully_featured(self) -> bool:
+        """Whether its tensors can have any strides, and its storages can be sliced."""
+        return self.route in (Route.HOST, Route.CUDA, Route.STREAMS)
 
     @property
     def holds_sparse(self) -> bool:
@@ -54,9 +61,20 @@ def target_for(device: torch.device) -> Target:
     if device.type in ("cpu", "meta"):
         return Target(device, Route.HOST if device.type == "cpu" else Route.META)
     # A ROCm build of torch calls its devices "cuda" too.
-    if device.type == "cuda" and torch.version.hip is None:
+    if device.type == "cuda" and torch.version.hip is None and not _avoids_driver():
         return Target(device, Route.CUDA)
     return _probe(device)
+
+
+def _avoids_driver() -> bool:
+    route = os.environ.get("TENSORLIFT_CUDA_ROUTE") or "driver"
+    if route not in ("driver", "streams"):
+        raise ArgumentError(f'TENSORLIFT_CUDA_ROUTE is "driver" or "streams", not {route!r}')
+    return route == "streams"
+
+
+def copies_by_stream(device: torch.device) -> bool:
+    return target_for(device).route is Route.STREAMS
 
 
 def open_cuda(device: torch.device) -> _native.Device:
@@ -93,7 +111,9 @@ def _probe(device: torch.device) -> Target:
         aliases = False
     if not aliases:
         return Target(device, Route.WHOLE, has_storage=False)
-    return Target(device, Route.VIEWS, has_storage=_has_storage(base, values))
+    if not _has_storage(base, values):
+        return Target(device, Route.VIEWS, has_storage=False)
+    return Target(device, Route.STREAMS if _streams.work_on(device) else Route.VIEWS)
 
 
 def _has_storage(base: torch.Tensor, values: torch.Tensor) -> bool:

@@ -10,6 +10,7 @@ import torch
 
 from . import _filling, _native
 from ._errors import ArgumentError, Error, UnsupportedError
+from ._exchange import gather
 from ._progress import Meter
 from ._settings import Settings
 from ._slicing import View, narrow, views_of
@@ -78,7 +79,7 @@ class Team:
 
     def _spread(self, failure: BaseException | None) -> BaseException | None:
         for ranks, group in self._groups:
-            failure = next(filter(None, _gather(failure, ranks, group)), None)
+            failure = next(filter(None, gather(failure, ranks, group)), None)
         return failure
 
     def materialize(
@@ -156,7 +157,7 @@ class Team:
             and part.tensor.is_contiguous()
             and part.size_bytes
         ]
-        offers = _gather(offered, ranks, group)
+        offers = gather(offered, ranks, group)
         common = set(offers[0]).intersection(*offers[1:])
         wanted = [parts.pop(key) for key in offers[0] if key in common]
         fair_bytes = max(sum(part.size_bytes for part in wanted) // len(ranks), _WHOLE_BYTES)
@@ -202,9 +203,3 @@ class _Part:
         return [
             _Part(self.file, self.name, self.tensor[cut], narrow(self.view, cut)[0]) for cut in cuts
         ]
-
-
-def _gather(value: Any, ranks: Sequence[int], group: Any) -> list[Any]:
-    values: list[Any] = [None] * len(ranks)
-    torch.distributed.all_gather_object(values, value, group)
-    return values

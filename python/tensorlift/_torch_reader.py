@@ -1,19 +1,21 @@
 """Reads named tensors into torch, for safe_open."""
 
+import mmap
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from . import _devices, _native
+from . import _devices, _native, _streams
+from ._blocks import DTYPES
 from ._devices import DeviceLike
 from ._pipeline import build_safely, load_blocks
 from ._placement import Placement
 from ._progress import Meter
 from ._safe import AllowList
-from ._settings import Settings
+from ._settings import Settings, plain_reader
 from ._slicing import narrow, views_of
-from ._targets import Route
+from ._targets import Route, open_cuda
 from ._units import tensor_subject
 from ._views import upload
 
@@ -26,11 +28,41 @@ class TorchReader:
         self._settings = settings
         self._placement = Placement(checkpoint, _devices.spell(device))
         self._target = self._placement.target(_devices.spell(device))
+        self._plain = plain_reader(checkpoint, settings)
+        self._device = self._target.device
+        self._cpu = _native.cpu_device() if self._target.route is Route.HOST else None
+        self._has_addresses = self._target.route in (Route.HOST, Route.CUDA)
+
+    def read_one(self, name: str) -> Any:
+        tensor = self._read_plain(name)
+        return self.read([name], Meter())[0] if tensor is None else tensor
+
+    def _read_plain(self, name: str) -> torch.Tensor | None:
+        """The usual tensor, in two calls of the core. None leaves it, and any error, to `read`."""
+        found = self._plain.find(name) if self._has_addresses else None
+        if found is None:
+            return None
+        number, dtype_id, shape, size_bytes = found
+        settings, device, dtype = self._settings, self._device, DTYPES[dtype_id]
+        if dtype is None or (settings.backing and self._cpu and size_bytes > mmap.PAGESIZE):
+            return None
+        try:
+            tensor = torch.empty(shape, dtype=dtype, device=device)
+        except (RuntimeError, MemoryError):
+            return None
+        if type(tensor) is not torch.Tensor or tensor.device != device:  # A torch mode is at work.
+            return None
+        self._plain.fill(number, self._cpu or open_cuda(device), tensor.data_ptr())
+        if settings.witness:
+            settings.witness(device, size_bytes)
+        return tensor
 
     def read(self, names: list[str], meter: Meter) -> list[Any]:
         return self._read(self._checkpoint, names, self._placement, meter)
 
     def read_part(self, name: str, index: Any) -> Any:
+        if index is ... and (whole := self._read_plain(name)) is not None:  # As transformers asks.
+            return whole
         (view,) = views_of(self._checkpoint, [name])
         if view is None:
             return self.read([name], Meter())[0][index].clone()
@@ -60,13 +92,12 @@ class TorchReader:
     def for_another_thread(self) -> Callable[[list[str], Meter], list[Any]] | None:
         if self._target.route is Route.HOST:
             return self.read
-        if self._target.route is not Route.CUDA:
+        if self._target.route not in (Route.CUDA, Route.STREAMS):
             return None  # Other back ends keep per-thread state that cannot be carried over.
-        # torch's allocator ties memory to the stream that was current when it was allocated.
-        stream = torch.cuda.current_stream(self._target.device)
+        adopt_streams = _streams.carry_over([self._device])
 
         def read_on_stream(names: list[str], meter: Meter) -> list[Any]:
-            with torch.cuda.stream(stream):
-                return self.read(names, meter)
+            adopt_streams()
+            return self.read(names, meter)
 
         return read_on_stream

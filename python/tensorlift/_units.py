@@ -7,8 +7,11 @@ from typing import Any
 
 import torch
 
-from . import _native
+from . import _native, _streams
+from ._errors import Error
+from ._progress import Meter
 from ._scratch import lay_end_to_end, mapped_scratch
+from ._settings import Settings
 from ._slicing import reach
 from ._targets import Route, Target, device_failure, open_cuda, run_of, target_for
 
@@ -125,12 +128,19 @@ def _read_slot(units: Sequence[Unit], slot: Any, copies: list[tuple[int, int, in
             raise device_failure(unit.subject, unit.target.device, error) from error
 
 
+def _failure(units: Sequence[Unit], number: int, error: Exception) -> Error:
+    return device_failure(units[number].subject, units[number].target.device, error)
+
+
 def flows(units: Sequence[Unit], destinations: Iterable[int]) -> list[Flow]:
     """What the engine needs to read the units, which must be readable, and stay alive."""
 
     def open_device(target: Target) -> _native.Device:
         if target.route is Route.VIEWS:
             return _native.callback_device(functools.partial(_read_slot, units))
+        if target.route is Route.STREAMS:
+            bases = [unit.base for unit in units]
+            return _streams.open_device(target.device, bases, functools.partial(_failure, units))
         return open_cuda(target.device) if target.route is Route.CUDA else _native.cpu_device()
 
     devices = {target: open_device(target) for target in {unit.target for unit in units}}
@@ -138,9 +148,47 @@ def flows(units: Sequence[Unit], destinations: Iterable[int]) -> list[Flow]:
         (
             unit.subject,
             devices[unit.target],
-            number if unit.target.route is Route.VIEWS else unit.base.data_ptr(),
+            unit.base.data_ptr() if unit.target.route in (Route.HOST, Route.CUDA) else number,
             unit.size_bytes,
             destination,
         )
         for number, (unit, destination) in enumerate(zip(units, destinations, strict=False))
     ]
+
+
+def drain(
+    units: list[Unit],
+    copies: list[torch.Tensor],
+    destinations: Sequence[int],
+    file: _native.OutputFile | None,
+    settings: Settings,
+    meter: Meter,
+) -> None:
+    streamed = []
+    for unit, copy, destination in zip(units, copies, destinations, strict=False):
+        if unit.target.route is Route.WHOLE:
+            meter(0)
+            copy_whole(unit, copy)
+            meter.count(unit.size_bytes)
+        else:
+            streamed.append((unit, destination))
+    listed = flows([unit for unit, _ in streamed], [where for _, where in streamed])
+    _native.drain(listed, file, settings.host_budget, meter)
+    meter.count(sum(unit.size_bytes for unit, _ in streamed))
+
+
+def drain_into(
+    copies: list[torch.Tensor], units: list[Unit], settings: Settings, meter: Meter
+) -> None:
+    drain(units, copies, [copy.data_ptr() for copy in copies], None, settings, meter)
+
+
+def host_copy(subject: str, tensor: torch.Tensor, settings: Settings) -> torch.Tensor:
+    """A passing CPU copy with the same strides: in a temporary file, if it is large."""
+    unit = unit_of_tensor(subject, tensor)
+    if unit.size_bytes > settings.host_budget // 8:
+        (copy,) = scratch_like([unit])
+    else:
+        copy = torch.empty(unit.base.shape, dtype=unit.base.dtype, device="cpu")
+    drain_into([copy], [unit], settings, Meter())
+    return copy.as_strided(*unit.geometry(tensor)[1:])

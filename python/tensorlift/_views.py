@@ -153,10 +153,7 @@ class Views:
 
     def _is_slice(self, block: int, saved: int, start: int, size_bytes: int) -> bool:
         """Whether the reference is part of a block, and gets a storage object of its own."""
-        if self.blocks.settings.unshared or self.blocks.targets[block].route not in (
-            Route.HOST,
-            Route.CUDA,
-        ):
+        if self.blocks.settings.unshared or not self.blocks.targets[block].is_fully_featured:
             return False
         return start != 0 or self._converted(block, saved, size_bytes) < self.blocks.size_bytes(
             block

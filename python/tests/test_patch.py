@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 import safetensors
@@ -243,19 +244,27 @@ class Maker(torch.nn.Module):
         return self.linear(x.to("cpu")) + ones
 
 
-@pytest.mark.parametrize(
-    "transform",
-    [script, torch.fx.symbolic_trace, lambda m: torch.compile(m, backend="eager", fullgraph=True)],
-    ids=["script", "fx", "compile"],
-)
-def test_torchs_compilers_work_under_the_patch(transform):
-    def job():
-        model, x = Maker(), torch.rand(2)
-        want = model(x)
-        with tensorlift.patch("cpu"):
-            assert torch.equal(transform(model)(x), want)
+def check_transform(name):
+    transform = {
+        "script": script,
+        "fx": torch.fx.symbolic_trace,
+        "compile": lambda model: torch.compile(model, backend="eager", fullgraph=True),
+    }[name]
+    model, x = Maker(), torch.rand(2)
+    want = model(x)
+    with tensorlift.patch("cpu"):
+        assert torch.equal(transform(model)(x), want)
 
-    run_forked(job)
+
+@pytest.mark.parametrize("name", ["script", "fx"])
+def test_torchs_compilers_work_under_the_patch(name):
+    run_forked(lambda: check_transform(name))
+
+
+def test_torch_compile_works_under_the_patch():
+    # It reads the state of any GPU, which a forked child cannot do once its parent has used one.
+    program = "import test_patch; test_patch.check_transform('compile')"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parent, check=True)
 
 
 def test_lazy_modules_and_tensor_subclasses_recognise_the_replacements(patched):

@@ -10,6 +10,7 @@ from .._settings import make_settings
 from . import (
     building,
     foreign,
+    gpus,
     inputs,
     loaders,
     module_moves,
@@ -22,7 +23,20 @@ from . import (
 from .edits import Edits
 
 # Later parts wrap the functions of earlier ones, so `names`, which they all rely on, is last.
-_PARTS = (tracing, processes, loaders, tensor_moves, module_moves, building, inputs, foreign, names)
+_PARTS = (
+    tracing,
+    processes,
+    loaders,
+    tensor_moves,
+    module_moves,
+    building,
+    inputs,
+    foreign,
+    gpus,
+    names,
+)
+
+_Device = torch.device  # The patch replaces that name.
 
 _lock = threading.RLock()
 _in_force: list["Patch"] = []
@@ -37,8 +51,12 @@ class Patch:
 
     @property
     def device(self) -> torch.device | None:
-        """The chosen device."""
-        return self._choice.device
+        """The chosen device. For a bare "cuda", that is the current GPU."""
+        device = self._choice.device
+        if device is None or device.index is not None or not _devices.starts_lazily(device.type):
+            return device
+        module = getattr(torch, device.type)
+        return _Device(device.type, module.current_device() if module.is_initialized() else 0)
 
     def undo(self) -> None:
         """Ends this patch. With the last one, torch gets its own functions back."""
@@ -69,7 +87,7 @@ def patch(device: DeviceLike | None = None, *, host_budget: int | str | None = N
     with _lock:
         _devices.redirect = _devices.Redirect()  # `device` is meant as it is spelled.
         try:
-            chosen = None if spelled is None else _devices.resolve(spelled)
+            chosen = None if spelled is None else _devices.resolve_lazily(spelled)
             # Plain "cuda" must go on meaning the current GPU, which the application may change.
             redirect = _devices.Redirect(None if spelled == "cuda" else chosen)
             if not _in_force:
@@ -86,3 +104,4 @@ def _follow_latest() -> None:
     _devices.redirect = state.choice.redirect
     if not _in_force:
         _edits.undo()
+    gpus.follow_choice()

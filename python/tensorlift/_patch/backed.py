@@ -56,6 +56,11 @@ def is_large(tensor: torch.Tensor) -> bool:
     return is_ordinary(tensor) and tensor.is_cpu and size_bytes(tensor) >= LARGE_BYTES
 
 
+def is_mapped(tensor: torch.Tensor) -> bool:
+    """Whether its memory is a file's, whatever its size."""
+    return tensor.is_cpu and is_ordinary(tensor) and hasattr(tensor.untyped_storage(), _TWIN)
+
+
 def is_backed(tensor: torch.Tensor) -> bool:
     return is_large(tensor) and hasattr(tensor.untyped_storage(), _TWIN)
 
@@ -103,17 +108,17 @@ def overwrite(to: torch.Tensor, source: torch.Tensor) -> None:
     if the source is still as its checkpoint has it, `to` gets a mapping of its own instead.
     """
     old = to.untyped_storage()
-    is_mapped = getattr(old, _TWIN) is not _in_scratch
+    is_checkpoints = getattr(old, _TWIN) is not _in_scratch
     if is_backed(source) and _fills_alike(to, source):
         held = source.untyped_storage()
-        if is_mapped and _is_same(old, held):  # As for the second name of a tied weight.
+        if is_checkpoints and _is_same(old, held):  # As for the second name of a tied weight.
             return
         fresh = getattr(held, _TWIN)()
         if fresh is not None and _is_same(fresh, held):
             setattr(fresh, _TWIN, _is_twin)
             to.set_(fresh, 0, to.shape, to.stride())
             return
-    if is_mapped:
+    if is_checkpoints:
         made = like(to, to.dtype)
         to.set_(made.untyped_storage(), 0, made.shape, made.stride())
     _COPY(to, source)

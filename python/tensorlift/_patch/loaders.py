@@ -28,7 +28,7 @@ from .edits import Edits
 def _settings(f: Any, checkpoint: _native.Checkpoint, is_lazy: bool = False) -> Settings:
     # Bytes in memory are mostly tensors that pickle sends between processes.
     backing = None if isinstance(f, io.BytesIO) else Backing(checkpoint, is_lazy)
-    witness = state.report.row("load", name_of(f)).witness
+    witness = state.report.row("load", name_of(f)).add
     return dataclasses.replace(state.choice.settings, backing=backing, witness=witness)
 
 

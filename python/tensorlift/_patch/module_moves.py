@@ -12,12 +12,12 @@ from torch.jit._script import RecursiveScriptModule
 from .. import _devices, _directml
 from .._blocks import dtype_id
 from .._errors import releasing_on_error
-from .._parking import Named, Ram, drain_into, park, unpark
+from .._parking import Named, Ram, park, unpark
 from .._progress import Meter
 from .._settings import Settings
 from .._swap import plain_mode, replace_all, uninterrupted
 from .._targets import Target, target_for
-from .._units import Unit, tensor_subject
+from .._units import Unit, drain_into, tensor_subject
 from .._views import check_dtype
 from .._walk import attribute_slots, named_tensors
 from . import backed, state, tensor_moves

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from .. import _native
-from .._blocks import Blocks
 
 _SAMPLE_SECONDS = 0.005
 
@@ -22,13 +21,6 @@ class Row:
     def add(self, place: object, size_bytes: int) -> None:
         with self._lock:
             self.sizes[str(place)] += size_bytes
-
-    def witness(self, blocks: Blocks) -> None:
-        sizes: Counter[object] = Counter()
-        for block, target in enumerate(blocks.targets):
-            sizes[target.device] += blocks.size_bytes(block)
-        for device, size_bytes in sizes.items():
-            self.add(device, size_bytes)
 
     @contextlib.contextmanager
     def timing(self) -> Iterator["Row"]:

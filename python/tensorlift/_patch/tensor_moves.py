@@ -10,7 +10,7 @@ from .._blocks import dtype_id
 from .._errors import releasing_on_error, warn
 from .._progress import Meter
 from .._rebuild import SPARSE_STAYS
-from .._targets import Route, run_of, target_for, write_piece
+from .._targets import Route, copies_by_stream, run_of, target_for, write_piece
 from .._views import check_dtype
 from . import backed, state
 from .edits import Edits
@@ -42,6 +42,13 @@ def _suits_engine(source: torch.Tensor) -> bool:
     )
 
 
+def _unmapped(source: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """What torch's own copy is to read. On ROCm, one from a file mapping crawls."""
+    if device.type == "cpu" or not backed.is_mapped(source):
+        return source
+    return source.clone() if copies_by_stream(_devices.device(device)) else source
+
+
 def _stream(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     array = ("tensor", dtype_id(source.dtype), tuple(source.shape), False, source.data_ptr())
     with releasing_on_error(), torch.no_grad(), state.report.timing("move", "tensors") as row:
@@ -55,6 +62,9 @@ def _cast_to_host(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     """torch would cast through a whole copy in RAM."""
     has_views = target_for(source.device).route is not Route.WHOLE
     if not (has_views and to.is_contiguous() and source.is_contiguous()):
+        if copies_by_stream(source.device):
+            _filling.copy_in_pieces(to.detach(), source.detach(), state.choice.settings.host_budget)
+            return to
         return to.copy_(backed.like(source, source.dtype).copy_(source))
     step = state.choice.settings.host_budget // 4 // source.element_size()
     for start in range(0, to.numel(), step):
@@ -65,9 +75,10 @@ def _cast_to_host(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
 
 def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
     source = args[0] if args and not torch.compiler.is_compiling() else None
+    if not isinstance(source, torch.Tensor):
+        return original(to, *args, **kwargs)
     if (
-        not isinstance(source, torch.Tensor)
-        or not (backed.is_backed(source) or backed.is_backed(to))
+        not (backed.is_backed(source) or backed.is_backed(to))
         or not (backed.is_ordinary(to) and backed.is_ordinary(source))
         or to.shape != source.shape
         or to.is_meta
@@ -75,8 +86,12 @@ def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
         or (to.is_inference() and not torch.is_inference_mode_enabled())
         or _is_recorded(to, source)
     ):
-        return original(to, *args, **kwargs)
-    if to.is_cpu and not source.is_cpu and to.dtype != source.dtype:
+        return original(to, _unmapped(source, to.device), *args[1:], **kwargs)
+    if (
+        to.is_cpu
+        and not source.is_cpu
+        and (to.dtype != source.dtype or copies_by_stream(source.device))
+    ):
         return _cast_to_host(to, source)
     if not to.is_cpu and _suits_engine(source) and to.is_contiguous():
         torch.autograd.graph.increment_version(to)
@@ -87,13 +102,13 @@ def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
         with torch.inference_mode(to.is_inference()), torch.no_grad():
             backed.overwrite(to, source)
         return to
-    return original(to, *args, **kwargs)
+    return original(to, _unmapped(source, to.device), *args[1:], **kwargs)
 
 
 def _is_of_interest(tensor: Any) -> bool:
     if torch.compiler.is_compiling() or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         return False
-    return _directml.is_imported() or backed.is_backed(tensor)
+    return _directml.is_imported() or backed.is_mapped(tensor)
 
 
 def _to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -120,7 +135,7 @@ def _to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
             return cast_into_file(tensor, dtype)
         if device.type not in ("cpu", "meta") and _suits_engine(tensor):
             return _stream(torch.empty(tensor.shape, dtype=dtype, device=device), tensor)
-    return original(tensor, *args, **kwargs)
+    return original(_unmapped(tensor, device), *args, **kwargs)
 
 
 def _casts_into_file(tensor: torch.Tensor, dtype: torch.dtype) -> bool:

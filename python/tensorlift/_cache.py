@@ -1,0 +1,24 @@
+"""tensorlift.empty_cache."""
+
+import os
+import sys
+
+from . import _native
+
+
+def empty_cache() -> None:
+    """Gives back the pinned memory, streams and threads that are kept between calls.
+
+    Calls in progress keep theirs. The next call sets them up again. Tensors are not affected, and
+    nor is torch's cache of device memory.
+
+        state = tensorlift.load("model.pt", map_location="cuda")
+        tensorlift.empty_cache()
+    """
+    _native.empty_cache()
+    if streams := sys.modules.get(f"{__package__}._streams"):  # Importing it would import torch.
+        streams.release()
+
+
+if sys.platform != "win32":  # From 3.12, Python warns of every fork that leaves a thread behind.
+    os.register_at_fork(before=_native.stop_idle_threads)
