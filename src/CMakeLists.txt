@@ -15,6 +15,8 @@ add_library(tensorlift STATIC
   base/dtype.cpp
   base/fail.cpp
   base/size.cpp
+  base/thread_pool.cpp
+  base/warm_heap.cpp
   devices/cpu.cpp
   devices/cuda.cpp
   devices/cuda_driver.cpp
@@ -62,7 +64,6 @@ add_library(tensorlift STATIC
   transfer/read_back.cpp
   transfer/ring.cpp
   transfer/staging_pool.cpp
-  transfer/thread_pool.cpp
   transfer/transfer.cpp
   transfer/worker.cpp
 )

@@ -48,6 +48,11 @@ inline nb::object to_str(std::string_view text) {
 }
 
 inline std::string from_str(nb::handle text) {
+  Py_ssize_t size = 0;  // Most names are UTF-8 already, and need no second object.
+  if (const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size)) {
+    return {data, static_cast<std::size_t>(size)};
+  }
+  PyErr_Clear();
   const auto bytes = nb::borrow<nb::bytes>(
       checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape")));
   return {bytes.c_str(), bytes.size()};

@@ -22,10 +22,12 @@ class Replay {
   nb::list run() {
     constexpr std::size_t kNodesBetweenSignals = 1 << 14;
     objects_.reserve(nodes_.size());
+    if (nodes_.size() > graph_.size() / 16) positions_.resize(graph_.size(), kNone);
     for (const NodeId node : nodes_) {
       if (objects_.size() % kNodesBetweenSignals == 0 && PyErr_CheckSignals() != 0) {
         throw nb::python_error();
       }
+      if (!positions_.empty()) positions_[node] = static_cast<std::uint32_t>(objects_.size());
       objects_.push_back(is_edit(graph_.kind(node)) ? edit(node) : make(node));
     }
     nb::list results;
@@ -35,6 +37,7 @@ class Replay {
 
  private:
   nb::object& object(NodeId node) {
+    if (!positions_.empty()) return objects_.at(positions_[node]);
     return objects_.at(
         static_cast<std::size_t>(std::ranges::lower_bound(nodes_, node) - nodes_.begin()));
   }
@@ -49,7 +52,7 @@ class Replay {
     const Kind kind = graph_.kind(node);
     if (has_text(kind)) return make_text(kind, graph_.text(node));
     if (kind >= Kind::call) {
-      const std::uint32_t dense = manifest_.dense_at(node);
+      const std::uint32_t dense = next_dense(node);
       if (dense != kNone && manifest_.tensors[dense].is_leaf) return make_leaf(dense);
     }
     const auto operands = graph_.operands(node);
@@ -72,6 +75,13 @@ class Replay {
       case Kind::persistent: return make_persistent(node);
       default: return nb::none();
     }
+  }
+
+  // The selection's tensors come in the order of their nodes.
+  std::uint32_t next_dense(NodeId node) {
+    const auto& tensors = request_.selection.tensors;
+    if (made_ == tensors.size() || manifest_.tensors[tensors[made_]].node != node) return kNone;
+    return tensors[made_++];
   }
 
   nb::object make_text(Kind kind, std::string_view text) {
@@ -142,7 +152,9 @@ class Replay {
   const std::vector<NodeId>& nodes_;
   nb::handle builder_;
   const nb::list& wholes_;
-  std::vector<nb::object> objects_;  // Beside `nodes_`.
+  std::vector<nb::object> objects_;       // Beside `nodes_`.
+  std::vector<std::uint32_t> positions_;  // In `objects_`, by node, if many are selected.
+  std::size_t made_ = 0;                  // Of the selection's tensors.
 };
 
 }  // namespace

@@ -128,6 +128,15 @@ void bind_checkpoint(nb::module_& module) {
              return metadata;
            })
       .def("tensors", [](Self self) { return list_tensors(*self.manifest); })
+      .def("tensor_names",
+           [](Self self) {
+             nb::list names;
+             for (const Entry& entry :
+                  without_gil([&] { return &self.manifest->index(); })->entries) {
+               if (entry.is_tensor && !entry.is_part) names.append(to_str(entry.name));
+             }
+             return names;
+           })
       .def("slices", &open_slices)
       .def("preserve",
            [](Self self) -> nb::object {

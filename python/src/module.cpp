@@ -5,10 +5,11 @@
 
 #include "base/dtype_traits.h"
 #include "base/system.h"
+#include "base/thread_pool.h"
+#include "base/warm_heap.h"
 #include "bindings.h"
 #include "plan/plan.h"
 #include "tensorlift/tensorlift.h"
-#include "transfer/thread_pool.h"
 
 namespace tensorlift::python {
 
@@ -38,6 +39,10 @@ void bind_basics(nb::module_& module) {
   module.attr("DTYPES") = dtypes;
   module.def("empty_cache", &empty_cache, nb::call_guard<nb::gil_scoped_release>());
   module.def("stop_idle_threads", &stop_idle_threads);
+  module.def("with_warm_heap", [](std::size_t size_bytes, nb::handle work) {
+    const WarmHeap heap(size_bytes);
+    return work();
+  });
   module.def("parse_size", &parse_size);
   module.def("check_host_budget", &check_host_budget);
   module.def("anonymous_resident_bytes", &anonymous_resident_bytes);

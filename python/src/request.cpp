@@ -6,7 +6,9 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
+#include <unordered_map>
 
 #include "formats/index.h"
 #include "transfer/transfer.h"
@@ -90,8 +92,23 @@ nb::list place(Request& request, const MapLocation& rules, const nb::dict& by_na
   return names;
 }
 
+nb::object block_fields(const Manifest& manifest, const Block& block) {
+  nb::object shape = nb::none();
+  nb::object strides = nb::none();
+  if (block.sole_tensor != kNone) {
+    const Dense& dense = manifest.tensors[block.sole_tensor];
+    shape = to_tuple(manifest.shape(dense));
+    if (!is_contiguous(manifest.shape(dense), manifest.strides(dense))) {
+      strides = to_tuple(manifest.strides(dense));
+    }
+  }
+  return nb::make_tuple(block.device, static_cast<int>(block.dtype), block.buffer_bytes(),
+                        block.size_bytes, shape, strides);
+}
+
 // Returns (device, dtype, buffer_bytes, size_bytes, shape, strides) for each block. The shape is
-// its sole tensor's, or None; the strides are None too if that tensor is contiguous.
+// its sole tensor's, or None; the strides are None too if that tensor is contiguous. Blocks that
+// are alike in all this get one and the same tuple.
 nb::list arrange(Request& request, std::optional<int> cast, bool unshared,
                  const std::vector<std::pair<bool, bool>>& traits) {
   const Manifest& manifest = *request.manifest;
@@ -102,18 +119,23 @@ nb::list arrange(Request& request, std::optional<int> cast, bool unshared,
     return lay_out(manifest, request.selection, request.destinations, options);
   });
   nb::list blocks;
+  std::unordered_map<std::string, nb::object> known;
+  std::string key;
   for (const Block& block : request.layout.blocks) {
-    nb::object shape = nb::none();
-    nb::object strides = nb::none();
+    const auto append = [&](const auto& values) {
+      key.append(reinterpret_cast<const char*>(values.data()), std::span(values).size_bytes());
+    };
+    key.clear();
+    append(std::array<std::uint64_t, 5>{block.device, static_cast<std::uint64_t>(block.dtype),
+                                        block.buffer_bytes(), block.size_bytes,
+                                        block.sole_tensor == kNone ? 0U : 1U});
     if (block.sole_tensor != kNone) {
-      const Dense& dense = manifest.tensors[block.sole_tensor];
-      shape = to_tuple(manifest.shape(dense));
-      if (!is_contiguous(manifest.shape(dense), manifest.strides(dense))) {
-        strides = to_tuple(manifest.strides(dense));
-      }
+      append(manifest.shape(manifest.tensors[block.sole_tensor]));
+      append(manifest.strides(manifest.tensors[block.sole_tensor]));
     }
-    blocks.append(nb::make_tuple(block.device, static_cast<int>(block.dtype), block.buffer_bytes(),
-                                 block.size_bytes, shape, strides));
+    nb::object& fields = known[key];
+    if (!fields.is_valid()) fields = block_fields(manifest, block);
+    blocks.append(fields);
   }
   return blocks;
 }
@@ -125,6 +147,10 @@ std::uint64_t fill(const Request& request, const nb::list& lanes, std::uint64_t 
   std::vector<Block> blocks;
   std::vector<Buffer> buffers;
   std::vector<Device*> devices;
+  if (lanes.size() == 1) {
+    blocks.reserve(nb::len(nb::object(lanes[0][1])));
+    buffers.reserve(blocks.capacity());
+  }
   for (const nb::handle lane : lanes) {
     Device* const device = lane[0].is_none() ? nullptr : nb::cast<Device*>(lane[0]);
     const auto ids = nb::cast<Ids>(lane[1]);

@@ -3,7 +3,10 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import gc
+import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -26,6 +29,12 @@ BLOCK_DTYPES = [
 ]
 
 HOST = Target(CPU, Route.HOST)
+
+_DTYPE_OF, _BYTES_OF = operator.itemgetter(1), operator.itemgetter(2)
+
+_MANY_BLOCKS = 256
+_HEAP_BLOCK_BYTES = 64 << 10
+_TENSOR_BYTES = 400  # About what torch allocates besides the data.
 
 
 def dtype_id(dtype: torch.dtype) -> int:
@@ -69,7 +78,7 @@ class Blocks:
         # The base again, where it is already the block's one tensor.
         self.wholes: list[torch.Tensor | None] = [None] * len(self._specs)
         self.keeps_sparse_on_cpu = not all(target.holds_sparse for target in targets)
-        meter.expect(sum(spec[3] for spec in self._specs))
+        meter.expect(sum(map(operator.itemgetter(3), self._specs)))
 
     def __len__(self) -> int:
         return len(self._specs)
@@ -97,8 +106,8 @@ class Blocks:
     def load(self, blocks: Iterable[int]) -> None:
         """Brings the blocks to their targets."""
         groups: dict[int, list[int]] = {}
-        for block in blocks:
-            groups.setdefault(id(self.targets[block]), []).append(block)
+        for target, run in itertools.groupby(blocks, self.targets.__getitem__):
+            groups.setdefault(id(target), []).extend(run)
         for group in groups.values():
             self._check(group)
         direct = []
@@ -112,12 +121,18 @@ class Blocks:
                 direct.append(self.map(group, False, {}))
             else:
                 direct.append(group)
-        direct = [group for group in direct if group]
+        lanes = []
         with collector_paused():
-            for group in direct:
-                self._allocate(group)
-        filled = [group for group in direct if self.targets[group[0]].route is not Route.META]
-        self._fill([self._lane(group) for group in filled])
+            for group in filter(None, direct):
+                allocate = functools.partial(self._allocate, group)
+                lanes.append((group, _native.with_warm_heap(self._heap_bytes(group), allocate)))
+        self._fill(
+            [
+                self._lane(group, addresses)
+                for group, addresses in lanes
+                if self.targets[group[0]].route is not Route.META
+            ]
+        )
 
     def sole_layout(self, block: int) -> tuple[Any, Any]:
         """The shape of the tensor that fills the block, or None; its strides if not the usual."""
@@ -153,8 +168,7 @@ class Blocks:
 
     def _check(self, blocks: list[int], target: Target | None = None) -> None:
         target = target or self.targets[blocks[0]]
-        examples = {self._specs[block][1]: block for block in reversed(blocks)}
-        for number, block in examples.items():
+        for number in dict.fromkeys(map(_DTYPE_OF, map(self._specs.__getitem__, blocks))):
             name, dtype = _native.DTYPES[number][0], DTYPES[number]
             if dtype is None:
                 message = f"torch {torch.__version__} has no {name}"
@@ -162,6 +176,7 @@ class Blocks:
                 message = f"{target.device} cannot hold {name}"
             else:
                 continue
+            block = next(block for block in blocks if self._specs[block][1] == number)
             castable = "float" in name and not name.startswith("float4")
             remedy = (
                 "pass dtype=torch.float16 or torch.float32 to cast it on the way"
@@ -204,32 +219,40 @@ class Blocks:
             else torch.empty(1 if self.size_bytes(block) else 0, dtype=dtype, device=CPU)
         )
 
-    def _allocate(self, blocks: list[int]) -> None:
+    def _heap_bytes(self, blocks: list[int]) -> int:
+        """What allocating the blocks takes from the C heap, in pieces too small for huge pages."""
+        if len(blocks) < _MANY_BLOCKS or self.targets[blocks[0]].route is not Route.HOST:
+            return 0
+        sizes = map(_BYTES_OF, map(self._specs.__getitem__, blocks))
+        return sum(filter(_HEAP_BLOCK_BYTES.__gt__, sizes), _TENSOR_BYTES * len(blocks))
+
+    def _allocate(self, blocks: list[int]) -> list[int] | None:
+        """Returns the blocks' addresses, if the engine will want them and they are safe to ask."""
         target = self.targets[blocks[0]]
-        device, any_strides = target.device, target.route is not Route.VIEWS
-        specs, bases, wholes = self._specs, self.bases, self.wholes
-        block = blocks[0]
-        try:
-            # With many small tensors, parsing dtype= and device= for each is a cost that shows.
-            models: dict[int, torch.Tensor] = {}
-            for block in blocks:
-                _, number, size_bytes, _, shape, strides = specs[block]
-                model = models.get(number)
-                if model is None:
-                    model = models[number] = torch.empty(
-                        0, dtype=BLOCK_DTYPES[number], device=device
-                    )
-                if shape is not None and strides is None:
-                    wholes[block] = bases[block] = model.new_empty(shape)
-                elif shape is not None and strides is not None and any_strides:
-                    wholes[block] = bases[block] = model.new_empty_strided(shape, strides)
-                else:
-                    wholes[block] = None
-                    bases[block] = model.new_empty(-(-size_bytes // model.element_size()))
-        except (RuntimeError, MemoryError, TypeError) as error:
-            raise device_failure(self.subject(block), device, error) from error
+        device, specs, bases, wholes = target.device, self._specs, self.bases, self.wholes
         # A torch mode can redirect any allocation, and the engine trusts the addresses it is given.
         has_mode = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
+        # With many small tensors, parsing the arguments for each is a cost that shows. So is coming
+        # back for an address, once the tensor has left the processor's cache.
+        is_hurried = target.route in (Route.HOST, Route.CUDA) and not has_mode
+        twins: dict[int, torch.Tensor] = {}  # By the id of a spec.
+        models: dict[int, torch.Tensor] = {}  # By dtype.
+        addresses = []
+        empty_like = torch.empty_like
+        block = blocks[0]
+        try:
+            for block in blocks:
+                twin = twins.get(id(specs[block]))
+                if twin is not None:
+                    base = wholes[block] = bases[block] = empty_like(twin)
+                else:
+                    base = self._allocate_one(block, models)
+                    if is_hurried and wholes[block] is not None and specs[block][5] is None:
+                        twins[id(specs[block])] = base
+                if is_hurried:
+                    addresses.append(base.data_ptr())
+        except (RuntimeError, MemoryError, TypeError) as error:
+            raise self._failure(block, error) from error
         for block in blocks if has_mode else blocks[:1]:
             base = bases[block]
             if type(base) is not torch.Tensor or base.device != device:
@@ -237,11 +260,29 @@ class Blocks:
                     f"{self.name}: asked for a tensor on {device}, "
                     f"torch gave a {type(base).__name__} on {base.device}"
                 )
+        return addresses if is_hurried else None
+
+    def _allocate_one(self, block: int, models: dict[int, torch.Tensor]) -> torch.Tensor:
+        target = self.targets[block]
+        _, number, size_bytes, _, shape, strides = self._specs[block]
+        if number not in models:
+            models[number] = torch.empty(0, dtype=BLOCK_DTYPES[number], device=target.device)
+        model = models[number]
+        if shape is not None and strides is None:
+            base = self.wholes[block] = model.new_empty(shape)
+        elif shape is not None and strides is not None and target.route is not Route.VIEWS:
+            base = self.wholes[block] = model.new_empty_strided(shape, strides)
+        else:
+            base, self.wholes[block] = model.new_empty(-(-size_bytes // model.element_size())), None
+        self.bases[block] = base
+        return base
 
     def _addresses(self, blocks: list[int]) -> list[int]:
         return [self.bases[block].data_ptr() for block in blocks]
 
-    def _lane(self, blocks: list[int]) -> tuple[_native.Device, list[int], list[int]]:
+    def _lane(
+        self, blocks: list[int], addresses: list[int] | None = None
+    ) -> tuple[_native.Device, list[int], list[int]]:
         target = self.targets[blocks[0]]
         if target.route is Route.VIEWS:
             # Not a closure: a traceback keeps a function's cells, and with them all the blocks.
@@ -254,7 +295,7 @@ class Blocks:
             )
         except Error as error:
             raise type(error)(f"{self.name}: {error}") from None
-        return device, blocks, self._addresses(blocks)
+        return device, blocks, addresses or self._addresses(blocks)
 
     def _fill(self, lanes: list[Any]) -> None:
         settings = self.settings

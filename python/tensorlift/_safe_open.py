@@ -1,6 +1,7 @@
 """tensorlift.safe_open: safetensors' interface, for every format."""
 
 import dataclasses
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
@@ -82,7 +83,8 @@ class safe_open:
         self._name = checkpoint.name
         self._batch_bytes = settings.host_budget // 4
         self._metadata = checkpoint.metadata()
-        self._tensors = {name: facts for name, *facts in checkpoint.tensors()}
+        self._names = checkpoint.tensor_names()
+        self._checkpoint: _native.Checkpoint | None = checkpoint
         self._reader: _Reader | None
         if framework in ("pt", "torch", "pytorch"):
             from ._torch_reader import TorchReader
@@ -107,7 +109,7 @@ class safe_open:
 
     def close(self) -> None:
         """Closes the file, once the reads in progress are over."""
-        self._reader = None
+        self._reader = self._checkpoint = None
 
     def keys(self) -> list[str]:
         return sorted(self.offset_keys())
@@ -115,7 +117,7 @@ class safe_open:
     def offset_keys(self) -> list[str]:
         """The names in the file's order."""
         self._open_reader()
-        return list(self._tensors)
+        return list(self._names)
 
     def metadata(self) -> dict[str, str] | None:
         self._open_reader()
@@ -162,6 +164,17 @@ class safe_open:
             finally:
                 abandoned.set()
 
+    @functools.cached_property
+    def _tensors(self) -> dict[str, list[Any]]:
+        """The dtype, shape and storage of each."""
+        checkpoint = self._checkpoint
+        if checkpoint is None:
+            raise self._closed()
+        return {name: facts for name, *facts in checkpoint.tensors()}
+
+    def _closed(self) -> ArgumentError:
+        return ArgumentError(f"{self._name}: the file is closed")
+
     def _adjust(self, checkpoint: _native.Checkpoint, settings: Settings) -> Settings:
         return settings
 
@@ -175,7 +188,7 @@ class safe_open:
     def _open_reader(self) -> _Reader:
         reader = self._reader
         if reader is None:
-            raise ArgumentError(f"{self._name}: the file is closed")
+            raise self._closed()
         return reader
 
     def _batches(self) -> Iterator[list[str]]:

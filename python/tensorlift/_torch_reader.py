@@ -31,6 +31,7 @@ class TorchReader:
         self._plain = plain_reader(checkpoint, settings)
         self._device = self._target.device
         self._cpu = _native.cpu_device() if self._target.route is Route.HOST else None
+        self._models: dict[int, torch.Tensor] = {}  # torch parses `new_empty` sooner than `empty`.
         self._has_addresses = self._target.route in (Route.HOST, Route.CUDA)
 
     def read_one(self, name: str) -> Any:
@@ -47,11 +48,14 @@ class TorchReader:
         if dtype is None or (settings.backing and self._cpu and size_bytes > mmap.PAGESIZE):
             return None
         try:
-            tensor = torch.empty(shape, dtype=dtype, device=device)
+            if (model := self._models.get(dtype_id)) is None:
+                model = torch.empty(0, dtype=dtype, device=device)
+            tensor = model.new_empty(*shape) if shape else model.new_empty(())
         except (RuntimeError, MemoryError):
             return None
         if type(tensor) is not torch.Tensor or tensor.device != device:  # A torch mode is at work.
             return None
+        self._models[dtype_id] = model
         self._plain.fill(number, self._cpu or open_cuda(device), tensor.data_ptr())
         if settings.witness:
             settings.witness(device, size_bytes)

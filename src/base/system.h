@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -57,6 +58,23 @@ class Pages {
  private:
   std::span<std::byte> bytes_;
 };
+
+// Has the C heap grow by about `size_bytes` now, and keep that free room until this is destroyed.
+class HeapRoom {
+ public:
+  explicit HeapRoom(std::size_t size_bytes);
+
+  // What the heap grew by. Empty where that cannot be told.
+  std::span<std::byte> fresh_pages() const { return fresh_pages_; }
+
+ private:
+  std::span<std::byte> fresh_pages_;
+  std::shared_ptr<void> fence_;
+};
+
+// Brings whole pages into RAM, ready for writing. It changes no byte, so others may be using them,
+// or may have unmapped them.
+void fault_in(std::span<std::byte> pages);
 
 // A shared library, never unloaded: drivers keep threads of their own.
 class SharedLibrary {

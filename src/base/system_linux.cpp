@@ -8,8 +8,10 @@
 #include <atomic>
 #include <bit>
 #include <csignal>
+#include <cstdlib>
 #include <fstream>
 #include <thread>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/system.h"
@@ -114,6 +116,29 @@ Pages::Pages(std::size_t size_bytes) {
 
 Pages::~Pages() {
   munmap(bytes_.data(), bytes_.size());
+}
+
+// glibc takes blocks of this size from the program break, joins them when they are freed, and gives
+// them back to the system only if nothing lies above them. It does so for the main thread alone.
+HeapRoom::HeapRoom(std::size_t size_bytes) {
+  constexpr std::size_t kBlockBytes = std::size_t{120} << 10;
+  if (gettid() != getpid()) return;
+  std::vector<std::unique_ptr<void, void (*)(void*)>> blocks;
+  blocks.reserve((size_bytes / kBlockBytes) + 1);
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::uintptr_t begin = round_up(reinterpret_cast<std::uintptr_t>(sbrk(0)), page);
+  while (blocks.size() < blocks.capacity()) {
+    blocks.emplace_back(std::malloc(kBlockBytes), std::free);  // NOLINT(*-no-malloc)
+  }
+  const std::uintptr_t end = round_down(reinterpret_cast<std::uintptr_t>(sbrk(0)), page);
+  if (end <= begin) return;
+  fresh_pages_ = {reinterpret_cast<std::byte*>(begin), std::min(end - begin, size_bytes)};
+  fence_ = std::move(blocks.back());
+}
+
+void fault_in(std::span<std::byte> pages) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which fails before Linux 5.14.
+  madvise(pages.data(), pages.size(), kPopulateWrite);
 }
 
 SharedLibrary::SharedLibrary(std::string name)

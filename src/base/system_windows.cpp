@@ -148,6 +148,11 @@ Pages::~Pages() {
   VirtualFree(bytes_.data(), 0, MEM_RELEASE);
 }
 
+// Its heap does not say where it will grow.
+HeapRoom::HeapRoom(std::size_t /*size_bytes*/) {}
+
+void fault_in(std::span<std::byte> /*pages*/) {}
+
 // The program's folder and System32 are searched. The working folder, which may have come with a
 // downloaded model, is not.
 SharedLibrary::SharedLibrary(std::string name)

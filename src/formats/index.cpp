@@ -37,6 +37,7 @@ class Namer {
       : manifest_(manifest), graph_(manifest.graph), seen_(graph_.size()), open_(graph_.size()) {}
 
   std::shared_ptr<const Index> run() {
+    index_->tensors.reserve(manifest_.tensors.size());
     walk({"", manifest_.root});
     if (manifest_.constants != kNone) {
       std::size_t number = 0;
@@ -88,14 +89,14 @@ class Namer {
     if (tensor) {
       entry.is_tensor = true;
       entry.dense = tensor->dense;
-      // {"a.b": x} beside {"a": {"b": y}}, or 1 beside "1".
-      const std::string plain = entry.name;
-      while (index_->tensors.contains(entry.name)) {
-        entry.name = fmt::format("{}#{}", plain, ++repeats_[plain] + 1);
-      }
     }
-    entries.push_back(std::move(entry));
-    if (tensor) index_->tensors.emplace(entries.back().name, id);
+    Entry& added = entries.emplace_back(std::move(entry));
+    if (!tensor || index_->tensors.try_emplace(added.name, id).second) return id;
+    // {"a.b": x} beside {"a": {"b": y}}, or 1 beside "1".
+    const std::string plain = added.name;
+    do {
+      added.name = fmt::format("{}#{}", plain, ++repeats_[plain] + 1);
+    } while (!index_->tensors.try_emplace(added.name, id).second);
     return id;
   }
 
@@ -164,6 +165,7 @@ class Namer {
       for (NodeId edit = node; edit != kNone; edit = graph_.next_edit(edit)) ++revisit_steps_;
     }
     std::vector<Child> children;
+    if (prunable) children.reserve(items.size());
     for (std::size_t i = 0; i < items.size(); ++i) {
       const auto [key, value, slot] = items[i];
       if (!prunable && is_scalar(value)) continue;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -26,7 +27,9 @@ struct Entry {
 
 struct Index {
   std::deque<Entry> entries;  // In the file's order. A parent comes before its children.
-  std::unordered_map<std::string_view, std::uint32_t> tensors;  // By name; each has its own.
+  std::pmr::monotonic_buffer_resource nodes;
+  // By name; each has its own.
+  std::pmr::unordered_map<std::string_view, std::uint32_t> tensors{&nodes};
 
   // Throws `invalid_argument` if there is none.
   const Entry& tensor(std::string_view name) const;

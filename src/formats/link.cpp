@@ -1,6 +1,7 @@
 #include "formats/link.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "base/dtype_traits.h"
@@ -17,10 +18,13 @@ using pickle::Kind;
 
 class Linker {
  public:
-  explicit Linker(Manifest& manifest) : manifest_(manifest), graph_(manifest.graph) {}
+  explicit Linker(Manifest& manifest) : manifest_(manifest), graph_(manifest.graph) {
+    if (manifest.storages.empty()) storages_.reserve(manifest.storages.capacity());
+  }
 
   void link(NodeId node) {
     if (graph_.kind(node) == Kind::persistent) return link_persistent(node);
+    if (graph_.kind(node) < Kind::call) return;
     const auto rebuild = rebuild_at(graph_, node);
     if (!rebuild) return;
     const std::string_view function = rebuild->function;
@@ -185,7 +189,8 @@ class Linker {
 
   Manifest& manifest_;
   const Graph& graph_;
-  std::unordered_map<std::string, std::uint32_t> storages_;
+  std::pmr::monotonic_buffer_resource nodes_;
+  std::pmr::unordered_map<std::string, std::uint32_t> storages_{&nodes_};
   std::vector<std::int64_t> shape_;
   std::vector<std::int64_t> strides_;
 };

@@ -14,6 +14,8 @@ namespace {
 
 template <class Row>
 std::uint32_t find_by_node(const std::vector<Row>& rows, NodeId node) {
+  if (rows.empty() || node > rows.back().node) return kNone;
+  if (node == rows.back().node) return static_cast<std::uint32_t>(rows.size() - 1);  // In a parse.
   const auto found = std::ranges::lower_bound(rows, node, {}, &Row::node);
   if (found == rows.end() || found->node != node) return kNone;
   return static_cast<std::uint32_t>(found - rows.begin());
@@ -66,6 +68,13 @@ void check_rank(std::uint64_t rank) {
 
 bool Dense::is_plain() const {
   return reference != kNone && !is_lazy && !is_quantized(dtype);
+}
+
+void Manifest::reserve_for(std::size_t count) {
+  storages.reserve(count);
+  references.reserve(count);
+  tensors.reserve(count);
+  dimensions_.reserve(4 * count);
 }
 
 std::uint32_t Manifest::add_location(std::string_view tag) {

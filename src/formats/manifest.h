@@ -90,6 +90,9 @@ struct Manifest {
   std::vector<Reference> references;  // Ordered by node.
   std::vector<Dense> tensors;         // Ordered by node.
 
+  // Makes room for about this many plain tensors: a large vector is copied each time that it grows.
+  void reserve_for(std::size_t count);
+
   std::uint32_t add_location(std::string_view tag);
   std::uint32_t add_storage(std::string key, std::string_view location, const Extent& extent);
 

@@ -2,12 +2,16 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <deque>
+#include <memory_resource>
 #include <tuple>
 #include <unordered_set>
 
 #include "base/dtype_traits.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/warm_heap.h"
 #include "formats/arrays.h"
 #include "formats/json.h"
 #include "formats/readers.h"
@@ -20,47 +24,49 @@ using pickle::Kind;
 using Type = JsonEvent::Type;
 
 constexpr std::size_t kLengthBytes = 8;
+constexpr std::uint64_t kMostWarmedHeaderBytes = std::uint64_t{6} << 20;
 
 struct Listed {
   std::string name;
   std::string code{};
   std::optional<std::vector<std::int64_t>> shape{};
-  std::vector<std::uint64_t> offsets{};
+  std::array<std::uint64_t, 2> offsets{};
+  std::size_t offset_count = 0;
 };
 
 void note_field(Listed& tensor, const JsonEvent& event) {
-  const std::string& key = event.path[1];
+  const std::string_view key = event.path[1];
   const bool is_value = event.path.size() == 2;
   const bool is_count = event.path.size() == 3 && event.type == Type::count &&
                         event.path[2].empty() && event.count <= kMaxSize;
   if (key == "dtype" && is_value && event.type == Type::string) {
     tensor.code = event.text;
   } else if (key == "shape" && is_value && event.type == Type::array) {
-    tensor.shape.emplace();
+    tensor.shape.emplace().reserve(3);
   } else if (key == "shape" && is_count && tensor.shape) {
     tensor.shape->push_back(static_cast<std::int64_t>(event.count));
     check_rank(tensor.shape->size());
   } else if (key == "data_offsets" && is_value && event.type == Type::array) {
-    tensor.offsets.clear();
-  } else if (key == "data_offsets" && is_count && tensor.offsets.size() < 2) {
-    tensor.offsets.push_back(event.count);
+    tensor.offset_count = 0;
+  } else if (key == "data_offsets" && is_count && tensor.offset_count < 2) {
+    tensor.offsets.at(tensor.offset_count++) = event.count;
   } else if (key == "dtype" || key == "shape" || key == "data_offsets") {
     corrupt("tensor {}: its {} is malformed", quote(tensor.name), key);
   }
 }
 
 void check_complete(const Listed& tensor) {
-  if (tensor.code.empty() || !tensor.shape || tensor.offsets.size() != 2) {
+  if (tensor.code.empty() || !tensor.shape || tensor.offset_count != 2) {
     corrupt("tensor {}: its dtype, shape or data_offsets is missing", quote(tensor.name));
   }
 }
 
-std::vector<Listed> read_header(Manifest& manifest, const Source& source, std::uint64_t size) {
-  std::vector<Listed> tensors;
+std::deque<Listed> read_header(Manifest& manifest, const Source& source, std::uint64_t size) {
+  std::deque<Listed> tensors;
   walk_json(source, kLengthBytes, size, "the safetensors header", [&](const JsonEvent& event) {
     if (event.path.empty()) {
       if (event.type != Type::object) corrupt("the safetensors header is not a JSON object");
-    } else if (event.path[0] == "__metadata__") {
+    } else if (event.path[0] == std::string_view("__metadata__")) {
       if (event.path.size() == 2 && event.type == Type::string) {
         manifest.metadata[event.path[1]] = event.text;
       } else if (event.path.size() > 1) {
@@ -107,12 +113,18 @@ bool looks_like_safetensors(std::string_view head) {
 void read_safetensors(Manifest& manifest, const Source& source) {
   const auto header_bytes =
       field<std::uint64_t>(read_range(source, 0, kLengthBytes, "a length"), 0);
-  std::vector<Listed> tensors = read_header(manifest, source, header_bytes);
-  std::ranges::stable_sort(tensors, {}, &Listed::offsets);
+  // A tensor takes about ten times as much here as in the header.
+  const WarmHeap heap(std::min({header_bytes, source.size(), kMostWarmedHeaderBytes}) * 10);
+  std::deque<Listed> tensors = read_header(manifest, source, header_bytes);
+  if (!std::ranges::is_sorted(tensors, {}, &Listed::offsets)) {
+    std::ranges::stable_sort(tensors, {}, &Listed::offsets);
+  }
 
   const std::uint64_t data_offset = kLengthBytes + header_bytes;
   std::uint64_t covered = 0;
-  std::unordered_set<std::string_view> names(tensors.size());
+  std::pmr::monotonic_buffer_resource nodes;
+  std::pmr::unordered_set<std::string_view> names(tensors.size(), &nodes);
+  if (manifest.storages.empty()) manifest.reserve_for(tensors.size());
   std::vector<NodeId> items;
   for (const Listed& tensor : tensors) {
     try {

@@ -121,6 +121,11 @@ class ZipReader {
     {
       const std::string bytes = read(name, extent);
       Cursor cursor(bytes, "the pickle");
+      if (manifest_.graph.size() == 0) {
+        const std::size_t tensors = std::min(archive_.members().size(), bytes.size() / 64);
+        manifest_.reserve_for(tensors);
+        manifest_.graph.reserve(11 * tensors, 24 * tensors);  // As torch pickles a plain one.
+      }
       root = read_torch_pickle(manifest_, cursor);
     }
     attach(first, folder);
@@ -131,11 +136,14 @@ class ZipReader {
     std::vector<std::pair<const ZipMember*, std::uint32_t>> found;
     std::uint32_t id = first;
     try {
+      found.reserve(manifest_.storages.size() - first);
       for (; id < manifest_.storages.size(); ++id) {
-        found.emplace_back(&member_of(manifest_.storages[id], folder), id);
+        const ZipMember* last = found.empty() ? nullptr : found.back().first;
+        found.emplace_back(&member_of(manifest_.storages[id], folder, last), id);
       }
       // In file order: some sources can only seek backwards by starting again.
-      std::ranges::sort(found, {}, [](const auto& pair) { return pair.first->header_offset; });
+      const auto offset = [](const auto& pair) { return pair.first->header_offset; };
+      if (!std::ranges::is_sorted(found, {}, offset)) std::ranges::sort(found, {}, offset);
       std::vector<std::uint64_t> headers;
       headers.reserve(found.size());
       for (const auto& [member, storage] : found) headers.push_back(member->header_offset);
@@ -156,9 +164,11 @@ class ZipReader {
     }
   }
 
-  const ZipMember& member_of(Storage& storage, const std::string& folder) const {
+  const ZipMember& member_of(Storage& storage, const std::string& folder,
+                             const ZipMember* previous) {
     storage.key.insert(0, folder);
-    const ZipMember* member = find(storage.key);
+    key_.assign(root_).append(lowercase(storage.key));
+    const ZipMember* member = archive_.find(key_, previous);
     if (member == nullptr) corrupt("its record {} is missing", quote(storage.key));
     if (member->size_bytes != storage.extent.size_bytes) {
       corrupt("its record {} has {} bytes, but the size of its storage is {}", quote(storage.key),
@@ -183,6 +193,7 @@ class ZipReader {
   Manifest& manifest_;
   ZipArchive archive_;
   std::string root_;
+  std::string key_;  // Reused, to spare an allocation for each storage.
   bool verify_;
   std::uint64_t inflate_budget_;
   bool big_endian_ = false;

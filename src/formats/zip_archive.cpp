@@ -1,6 +1,7 @@
 #include "formats/zip_archive.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "base/limits.h"
@@ -22,6 +23,11 @@ constexpr std::size_t kEntryBytes = 46;
 constexpr U16 kStored = 0;
 constexpr U16 kDeflated = 8;
 constexpr U64 kBestDeflateRatio = 1032;  // Two bits can stand for 258 bytes.
+
+// About what a member's storage, tensor and pickled values take in a manifest.
+constexpr U64 kMetadataBytes = 1024;
+constexpr U64 kMostWarmed = 65536;
+constexpr std::size_t kLeastReadAhead = 2048;  // Fewer headers are not worth a thread.
 
 struct Directory {
   U64 count;
@@ -98,11 +104,28 @@ ZipArchive::ZipArchive(const Source& source) : source_(source) {
          "the zip directory lists {} records in {} bytes, over the limit of {} records or {} bytes",
          directory.count, directory.size_bytes, limits::kRecords, limits::kZipDirectoryBytes);
   }
+  heap_.emplace(std::min({directory.count, source.size() / kEntryBytes, kMostWarmed}) *
+                kMetadataBytes);
   directory_ = read_range(source, directory.offset, directory.size_bytes, "the zip directory");
   keys_ = lowercase(directory_);
-  std::ranges::replace(keys_, '\\', '/');
+  for (char& c : keys_) c = c == '\\' ? '/' : c;  // Unlike std::replace, this is vectorised.
   read_members(directory.count);
   bound_members(directory.offset);
+  read_headers_ahead();
+}
+
+// While the caller parses the pickle. `locate` meets any failure again, and reports it.
+void ZipArchive::read_headers_ahead() {
+  if (members_.size() < kLeastReadAhead || source_.is_sequential() || source_.is_remote()) return;
+  header_bytes_ = std::vector<std::atomic<U32>>(members_.size());
+  reading_ahead_.emplace([this](const std::atomic<bool>& stopping) {
+    try {
+      for (std::size_t i = 0; i < members_.size() && !stopping; ++i) {
+        header_bytes_[i].store(read_header_bytes(members_[i]), std::memory_order_relaxed);
+      }
+    } catch (...) {  // NOLINT(bugprone-empty-catch)
+    }
+  });
 }
 
 void ZipArchive::read_members(U64 count) {
@@ -128,7 +151,7 @@ void ZipArchive::read_members(U64 count) {
                      .encrypted = (field<U16>(rest, 8) & 1) != 0};
     widen(member, rest.substr(kEntryBytes + name_bytes, extra_bytes));
     const auto [known, is_new] = by_key_.try_emplace(member.key, members_.size());
-    if (!is_new) members_[known->second].repeated = true;
+    if (!is_new) member.repeated = members_[known->second].repeated = true;
     members_.push_back(member);
     rest.remove_prefix(entry_bytes);
   }
@@ -138,7 +161,9 @@ void ZipArchive::bound_members(U64 directory_offset) {
   std::vector<ZipMember*> in_file_order;
   in_file_order.reserve(members_.size());
   for (ZipMember& member : members_) in_file_order.push_back(&member);
-  std::ranges::sort(in_file_order, {}, &ZipMember::header_offset);
+  if (!std::ranges::is_sorted(members_, {}, &ZipMember::header_offset)) {
+    std::ranges::sort(in_file_order, {}, &ZipMember::header_offset);
+  }
   U64 next = directory_offset;
   for (auto member = in_file_order.rbegin(); member != in_file_order.rend(); ++member) {
     if ((*member)->header_offset >= next) {
@@ -148,7 +173,10 @@ void ZipArchive::bound_members(U64 directory_offset) {
   }
 }
 
-const ZipMember* ZipArchive::find(std::string_view key) const {
+const ZipMember* ZipArchive::find(std::string_view key, const ZipMember* previous) const {
+  const ZipMember* next =
+      previous == nullptr || previous == &members_.back() ? nullptr : previous + 1;
+  if (next != nullptr && next->key == key) return next;
   const auto found = by_key_.find(key);
   return found == by_key_.end() ? nullptr : &members_[found->second];
 }
@@ -163,16 +191,23 @@ void ZipArchive::check_name(const ZipMember& member) const {
   }
 }
 
-Extent ZipArchive::locate(const ZipMember& member) const {
-  check_readable(member);
-  const std::string header =
-      read_range(source_, member.header_offset, kZipLocalHeaderBytes, "a record's header");
+U32 ZipArchive::read_header_bytes(const ZipMember& member) const {
+  std::array<char, kZipLocalHeaderBytes> bytes{};
+  require_range(source_, member.header_offset, bytes.size(), "a record's header");
+  source_.read_at(member.header_offset, std::as_writable_bytes(std::span(bytes)));
+  const std::string_view header(bytes.data(), bytes.size());
   if (!header.starts_with(kZipSignature)) {
     corrupt("the header of record {} is damaged; download or copy the file again",
             quote(member.name));
   }
-  const U64 offset =
-      member.header_offset + kZipLocalHeaderBytes + field<U16>(header, 26) + field<U16>(header, 28);
+  return U32{kZipLocalHeaderBytes} + field<U16>(header, 26) + field<U16>(header, 28);
+}
+
+Extent ZipArchive::locate(const ZipMember& member) const {
+  check_readable(member);
+  const auto position = static_cast<std::size_t>(&member - members_.data());
+  const U32 known = header_bytes_.empty() ? 0 : header_bytes_[position].load();
+  const U64 offset = member.header_offset + (known != 0 ? known : read_header_bytes(member));
   if (checked_add(offset, member.stored_bytes) > member.next_offset) {
     corrupt("record {}, of {} bytes at offset {}, overlaps what begins at offset {}",
             quote(member.name), member.stored_bytes, offset, member.next_offset);

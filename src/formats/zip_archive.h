@@ -2,11 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory_resource>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "base/thread_pool.h"
+#include "base/warm_heap.h"
 #include "source/extent.h"
 
 namespace tensorlift {
@@ -39,10 +43,10 @@ class ZipArchive {
 
   const std::vector<ZipMember>& members() const { return members_; }
 
-  // Null if there is none.
-  const ZipMember* find(std::string_view key) const;
+  // Null if there is none. It is quickest for the member that follows `previous`.
+  const ZipMember* find(std::string_view key, const ZipMember* previous = nullptr) const;
 
-  // Where the member's data lies. Reads its local header.
+  // Where the member's data lies. Reads its local header, unless that has been read ahead.
   Extent locate(const ZipMember& member) const;
 
   // Throws unless the member's local header gives the name that the directory does.
@@ -51,12 +55,18 @@ class ZipArchive {
  private:
   void read_members(std::uint64_t count);
   void bound_members(std::uint64_t directory_offset);
+  std::uint32_t read_header_bytes(const ZipMember& member) const;
+  void read_headers_ahead();
 
   const Source& source_;
+  std::optional<WarmHeap> heap_;
   std::string directory_;
   std::string keys_;
   std::vector<ZipMember> members_;
-  std::unordered_map<std::string_view, std::size_t> by_key_;
+  std::pmr::monotonic_buffer_resource nodes_;
+  std::pmr::unordered_map<std::string_view, std::size_t> by_key_{&nodes_};
+  std::vector<std::atomic<std::uint32_t>> header_bytes_;  // Zero until it has been read ahead.
+  std::optional<SideJob> reading_ahead_;
 };
 
 }  // namespace tensorlift

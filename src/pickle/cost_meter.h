@@ -14,7 +14,9 @@ namespace tensorlift::pickle {
 
 class CostMeter {
  public:
-  explicit CostMeter(const Graph& graph) : graph_(graph), first_(graph.size()) {}
+  explicit CostMeter(const Graph& graph) : graph_(graph), first_(graph.size()) {
+    if (first_ == 0) costs_.reserve(graph.capacity());
+  }
 
   // Accounts for the nodes added since the last call. Throws `limit`.
   void charge(std::uint64_t pickle_bytes) {

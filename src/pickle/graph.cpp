@@ -7,10 +7,8 @@
 
 namespace tensorlift::pickle {
 
-void check_value_count(std::size_t count) {
-  if (count > limits::kPickleValues) {
-    fail(ErrorKind::limit, "the checkpoint is over the limit of {} values", limits::kPickleValues);
-  }
+void refuse_value_count() {
+  fail(ErrorKind::limit, "the checkpoint is over the limit of {} values", limits::kPickleValues);
 }
 
 NodeId Graph::push(Kind kind, std::size_t count, std::int64_t value) {
@@ -44,26 +42,6 @@ NodeId Graph::add_edit(Kind kind, NodeId target, std::span<const NodeId> operand
   nodes_[last == kNone ? target : last].next_edit = edit;
   nodes_[target].last_edit = edit;
   return edit;
-}
-
-std::optional<std::int64_t> Graph::as_integer(NodeId node) const {
-  if (kind(node) != Kind::integer && kind(node) != Kind::boolean) return std::nullopt;
-  return value(node);
-}
-
-std::optional<std::string_view> Graph::as_string(NodeId node) const {
-  if (kind(node) < Kind::string || kind(node) > Kind::bytes) return std::nullopt;
-  return text(node);
-}
-
-std::optional<GlobalName> Graph::as_global(NodeId node) const {
-  if (kind(node) != Kind::global) return std::nullopt;
-  return GlobalName{text(operands(node)[0]), text(operands(node)[1])};
-}
-
-std::optional<GlobalName> Graph::callee(NodeId node) const {
-  if (kind(node) != Kind::call && kind(node) != Kind::new_object) return std::nullopt;
-  return as_global(operands(node)[0]);
 }
 
 void Graph::collect_items(NodeId node, std::vector<Item>& items) const {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/limits.h"
 
 namespace tensorlift::pickle {
 
@@ -83,6 +84,13 @@ struct GlobalName {
 // Views that it returns last until the next addition.
 class Graph {
  public:
+  void reserve(std::size_t nodes, std::size_t operands) {
+    nodes_.reserve(nodes);
+    operands_.reserve(operands);
+  }
+
+  std::size_t capacity() const { return nodes_.capacity(); }
+
   NodeId add_value(Kind kind, std::int64_t value = 0);
   NodeId add_text(Kind kind, std::string_view text);
   NodeId add_node(Kind kind, std::span<const NodeId> operands);
@@ -117,12 +125,26 @@ class Graph {
   // For a value, its first edit; for an edit, the next one of the same target; kNone at the end.
   NodeId next_edit(NodeId node) const { return nodes_[node].next_edit; }
 
-  std::optional<std::int64_t> as_integer(NodeId node) const;
-  std::optional<std::string_view> as_string(NodeId node) const;
-  std::optional<GlobalName> as_global(NodeId node) const;
+  std::optional<std::int64_t> as_integer(NodeId node) const {
+    if (kind(node) != Kind::integer && kind(node) != Kind::boolean) return std::nullopt;
+    return value(node);
+  }
+
+  std::optional<std::string_view> as_string(NodeId node) const {
+    if (kind(node) < Kind::string || kind(node) > Kind::bytes) return std::nullopt;
+    return text(node);
+  }
+
+  std::optional<GlobalName> as_global(NodeId node) const {
+    if (kind(node) != Kind::global) return std::nullopt;
+    return GlobalName{text(operands(node)[0]), text(operands(node)[1])};
+  }
 
   // The function of a `call` or the class of a `new_object`, if it is a global.
-  std::optional<GlobalName> callee(NodeId node) const;
+  std::optional<GlobalName> callee(NodeId node) const {
+    if (kind(node) != Kind::call && kind(node) != Kind::new_object) return std::nullopt;
+    return as_global(operands(node)[0]);
+  }
 
   // The operands of a tuple. Empty for any other node.
   std::span<const NodeId> tuple_items(NodeId node) const {
@@ -159,7 +181,11 @@ class Graph {
   std::vector<NodeId> discarded_;
 };
 
+[[noreturn]] void refuse_value_count();
+
 // Throws `limit` if `count` values are too many.
-void check_value_count(std::size_t count);
+inline void check_value_count(std::size_t count) {
+  if (count > limits::kPickleValues) refuse_value_count();
+}
 
 }  // namespace tensorlift::pickle

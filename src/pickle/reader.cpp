@@ -236,6 +236,11 @@ class Reader {
   void remember(U32 index) {
     const NodeId node = top(1)[0];
     check_value_count(std::max<std::size_t>(memo_count_, memo_.size()));
+    if (index == memo_.size() && sparse_memo_.empty()) {
+      memo_.push_back(node);
+      ++memo_count_;
+      return;
+    }
     if (index >= memo_.size() && index - memo_.size() < 2 && sparse_memo_.empty()) {
       memo_.resize(std::size_t{index} + 1, kNone);
     }

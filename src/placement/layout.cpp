@@ -1,6 +1,7 @@
 #include "placement/layout.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "base/dtype_traits.h"
@@ -119,7 +120,8 @@ class Arranger {
   const Manifest& manifest_;
   const LayoutOptions& options_;
   Layout layout_;
-  std::unordered_map<std::uint64_t, std::uint32_t> shared_;
+  std::pmr::monotonic_buffer_resource nodes_;
+  std::pmr::unordered_map<std::uint64_t, std::uint32_t> shared_{&nodes_};
 };
 
 }  // namespace

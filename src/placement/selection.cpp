@@ -12,7 +12,7 @@ namespace {
 using pickle::Kind;
 
 void sort_unique(std::vector<std::uint32_t>& values) {
-  std::ranges::sort(values);
+  if (!std::ranges::is_sorted(values)) std::ranges::sort(values);
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
@@ -56,7 +56,14 @@ void trace(const Manifest& manifest, std::span<const NodeId> roots, Selection& s
       }
     }
   }
-  std::ranges::sort(nodes);
+  if (nodes.size() < graph.size() / 16) {
+    std::ranges::sort(nodes);
+  } else {
+    auto next = nodes.begin();
+    for (NodeId node = 0; node < graph.size(); ++node) {
+      if (reached[node]) *next++ = node;
+    }
+  }
   sort_unique(selection.tensors);
   sort_unique(selection.references);
 }
@@ -73,6 +80,7 @@ void trace(const Manifest& manifest, std::span<const NodeId> roots, Selection& s
 }  // namespace
 
 std::size_t Selection::position_of(std::uint32_t reference) const {
+  if (reference < references.size() && references[reference] == reference) return reference;
   return static_cast<std::size_t>(std::ranges::lower_bound(references, reference) -
                                   references.begin());
 }

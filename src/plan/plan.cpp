@@ -44,6 +44,7 @@ std::vector<std::uint32_t> reading_order(const Manifest& manifest, std::span<con
   std::unordered_map<const Source*, std::size_t> ranks;
   for (const auto& source : manifest.sources) ranks.emplace(source.get(), ranks.size());
   std::vector<std::tuple<std::uint32_t, std::size_t, std::uint64_t, std::uint32_t>> keys;
+  keys.reserve(blocks.size());
   for (std::uint32_t id = 0; id < blocks.size(); ++id) {
     const Block& block = blocks[id];
     if (block.size_bytes == 0) continue;
@@ -123,6 +124,7 @@ Plan make_plan(const Manifest& manifest, std::span<const Block> blocks,
   // A direct read takes a whole job at once, and may have to go to scratch.
   plan.job_bytes = payload_of(demand.cold ? plan.sizing.scratch_bytes : plan.sizing.slot_bytes);
   for (const Block& block : blocks) plan.total_bytes += block.size_bytes;
+  plan.spans.reserve(blocks.size());
   Cutter cutter(plan);
   for (const std::uint32_t id : reading_order(manifest, blocks)) {
     cutter.add(id, blocks[id], manifest.storages[blocks[id].storage].extent);

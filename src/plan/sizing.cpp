@@ -69,17 +69,22 @@ Sizing size_workers(const Demand& demand, const TransferOptions& options) {
       std::min(budget / 4 * 3, budget - Inflater::kMemoryBytes - least_scratch_bytes) / slot_bytes,
       std::uint64_t{2} * kMaxWorkers));
   const std::uint64_t rest_bytes = budget - (std::uint64_t{slots} * slot_bytes);
-  const unsigned cpus = usable_cpus();
+  // Asking takes a system call, which shows in a read of one small tensor.
+  const unsigned cpus = demand.footprint_bytes < kBytesPerWorker ? 1 : usable_cpus();
   const unsigned workers = count_workers(
       demand, options, demand.cold ? kColdWorkers : cpus,
       std::min<std::uint64_t>(slots * 2 / 3, rest_bytes / (least_scratch_bytes + inflater_bytes)));
   return {.workers = workers,
           .slots = slots,
-          .kept_slots = std::min(slots, 2 * std::max(cpus, kColdWorkers)),
+          .keeps_slots = true,
           .slot_bytes = slot_bytes,
           .scratch_bytes = std::bit_floor(
               std::min<std::uint64_t>(slot_bytes, (rest_bytes / workers) - inflater_bytes)),
           .staging_bytes = budget - (workers * inflater_bytes)};
+}
+
+unsigned Sizing::kept_slots() const {
+  return keeps_slots ? std::min(slots, 2 * std::max(usable_cpus(), kColdWorkers)) : 0;
 }
 
 void check_host_budget(std::uint64_t host_budget) {

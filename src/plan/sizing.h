@@ -24,11 +24,14 @@ struct Demand {
 // Each worker has one or two slots, and a scratch buffer if a job needs it.
 struct Sizing {
   unsigned workers = 1;
-  unsigned slots = 2;       // Of all workers together.
-  unsigned kept_slots = 0;  // Enough for any other transfer within the same budget.
+  unsigned slots = 2;  // Of all workers together.
+  bool keeps_slots = false;
   std::size_t slot_bytes = 0;
   std::size_t scratch_bytes = 0;    // At most `slot_bytes`.
   std::uint64_t staging_bytes = 0;  // The part of the budget that is for slots and scratch.
+
+  // Enough for any other transfer within the same budget.
+  unsigned kept_slots() const;
 
   unsigned slots_of(unsigned worker) const { return worker + workers < slots ? 2 : 1; }
 };

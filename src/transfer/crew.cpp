@@ -4,7 +4,7 @@
 #include <system_error>
 
 #include "base/fail.h"
-#include "transfer/thread_pool.h"
+#include "base/thread_pool.h"
 
 namespace tensorlift {
 namespace {
@@ -28,7 +28,7 @@ void Crew::run(const std::function<void(unsigned)>& work, const std::function<vo
 
 void Crew::keep_slots_for(Device& device) {
   if (!device.caps().host_addressable)
-    budget_.stock(device, sizing_.slot_bytes, sizing_.kept_slots);
+    budget_.stock(device, sizing_.slot_bytes, sizing_.kept_slots());
 }
 
 void Crew::start(const std::function<void(unsigned)>& work) {

@@ -4,7 +4,7 @@
 
 #include "base/crc32.h"
 #include "base/system.h"
-#include "transfer/thread_pool.h"
+#include "base/thread_pool.h"
 #include "transfer/worker.h"
 
 namespace tensorlift {

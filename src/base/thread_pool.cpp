@@ -1,4 +1,4 @@
-#include "transfer/thread_pool.h"
+#include "base/thread_pool.h"
 
 #include <cfenv>
 #include <condition_variable>
@@ -10,10 +10,11 @@
 #include <vector>
 
 #include "base/per_process.h"
-#include "plan/sizing.h"
 
 namespace tensorlift {
 namespace {
+
+constexpr std::size_t kMaxIdleThreads = 16;  // As many as one transfer can use.
 
 struct Errand {
   std::function<void()> work;
@@ -31,7 +32,7 @@ struct PoolThread {
 
 class ThreadPool {
  public:
-  ThreadPool() { idle_.reserve(kMaxWorkers); }
+  ThreadPool() { idle_.reserve(kMaxIdleThreads); }
 
   void run(Errand errand) {
     const std::lock_guard lock(mutex_);
@@ -81,7 +82,7 @@ class ThreadPool {
 
   bool rejoin(const std::shared_ptr<PoolThread>& self) {
     const std::lock_guard lock(mutex_);
-    if (idle_.size() == kMaxWorkers) {
+    if (idle_.size() == kMaxIdleThreads) {
       self->thread.detach();
       return false;
     }
@@ -99,6 +100,21 @@ void run_on_pool(std::function<void()> work, std::function<void()> done) {
   Errand errand{std::move(work), std::move(done)};
   std::fegetenv(&errand.arithmetic);
   per_process<ThreadPool>().run(std::move(errand));
+}
+
+SideJob::SideJob(std::function<void(const std::atomic<bool>& stopping)> work) {
+  const auto done = std::make_shared<std::promise<void>>();
+  done_ = done->get_future();
+  try {
+    run_on_pool([this, work = std::move(work)] { work(stopping_); }, [done] { done->set_value(); });
+  } catch (const std::system_error&) {
+    done->set_value();
+  }
+}
+
+SideJob::~SideJob() {
+  stopping_ = true;
+  if (forks_ == fork_depth()) done_.wait();
 }
 
 void stop_idle_threads() {
