@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tensorlift import load
+from tensorlift import empty_cache, load
 
 
 def timed(name: str, job: Callable[[], Any]) -> Any:
@@ -33,6 +33,7 @@ def main() -> None:
         torch.save({f"layer{i}.weight": torch.rand(2048, 4096) for i in range(16)}, path)
         print(f"Loading {path.stat().st_size >> 20} MiB onto {device}")
         ours = timed("tensorlift.load", lambda: load(path, map_location=device))
+        empty_cache()  # The later loads reused the pinned memory and the threads of the first.
         theirs = timed("torch.load", lambda: torch.load(path, device, weights_only=True))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     print(f"All {len(ours)} tensors are identical.")
