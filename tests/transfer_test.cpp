@@ -5,8 +5,10 @@
 #include <thread>
 
 #include "driver/control.h"
+#include "formats/open.h"
 #include "support/checks.h"
 #include "support/raw_gpu.h"
+#include "transfer/transfer.h"
 
 namespace tensorlift::test {
 namespace {
@@ -81,6 +83,47 @@ TEST(Transfer, RandomSizesBudgetsAndDevicesGiveTheSavedBytes) {
     const Weights weights = checkpoint.load(options);
     EXPECT_TRUE(holds(weights, arrays)) << "seed " << seed;
     EXPECT_EQ(weights.stats.read_bytes, checkpoint.data_bytes()) << "seed " << seed;
+  }
+}
+
+// So many that another thread reads their headers ahead.
+TEST(Batching, OneDamagedHeaderAmongThousandsNamesItsRecord) {
+  const Arrays arrays = arrays_of(std::vector<std::size_t>(5000, 8));
+  std::string bytes = write_checkpoint(arrays);
+  EXPECT_TRUE(holds(Checkpoint::open(open_memory(bytes_of(bytes))).load(), arrays));
+  bytes[bytes.rfind("PK\3\4", bytes.find("data/2345"))] = 'Q';
+  EXPECT_ERROR(Checkpoint::open(open_memory(bytes_of(bytes))), corrupt, "data/2345", "header");
+}
+
+TEST(Comparing, FindsExactlyTheBuffersThatDiffer) {
+  const Arrays arrays = arrays_of({40, 48, 600 * kKiB, 56, 600 * kKiB});
+  for (const Layout layout : {Layout::zip, Layout::deflated, Layout::safetensors}) {
+    const std::string bytes = write_checkpoint(arrays, layout);
+    const auto source = open_memory(bytes_of(bytes));
+    const auto manifest = open_manifest(source, {});
+    for (const DType dtype : {DType::float32, DType::float16, DType::float64}) {
+      for (const char* name : {"cpu", "cuda"}) {
+        SCOPED_TRACE(testing::Message() << layout << " " << to_string(dtype) << " " << name);
+        const Weights weights =
+            Checkpoint::open(source).load({.map_location = name, .dtype = dtype});
+        std::vector<Block> blocks;
+        std::vector<Buffer> buffers;
+        for (std::uint32_t i = 0; i < arrays.size(); ++i) {
+          blocks.push_back({i, 0, DType::float32, dtype, 0, arrays[i].data.size()});
+          buffers.push_back(weights.tensors[i].buffer);
+        }
+        Device* const device = weights.tensors[0].device.get();
+        for (const Buffer& changed : {buffers[1], buffers[4]}) {
+          const auto staging = device->staging(1);
+          staging->bytes()[0] = ~static_cast<std::byte>(contents(*device, changed).back());
+          device->submit(*staging, Direction::to_device,
+                         std::array{Copy{&changed, changed.size_bytes - 1, 0, 1}});
+        }
+        EXPECT_EQ(find_differences(*manifest, blocks, buffers, {&device, 1},
+                                   {.host_budget = kMinHostBudget}),
+                  (std::vector{false, true, false, false, true}));
+      }
+    }
   }
 }
 

@@ -23,7 +23,7 @@ def gather(value: Any, ranks: Sequence[int], group: Any) -> list[Any]:
 
 def _through_store(value: Any, ranks: Sequence[int], group: Any) -> list[Any]:
     """The store is the server that the ranks met through."""
-    store = torch.distributed.distributed_c10d._get_process_group_store(group)
+    store: Any = torch.distributed.distributed_c10d._get_process_group_store(group)
     own = torch.distributed.get_rank()
     turn = f"tensorlift/{store.add(f'tensorlift/turns/{own}', 1)}"
     keys = [f"{turn}/{rank}" for rank in ranks]

@@ -1,5 +1,6 @@
 """Sample data, the reference loader, and ways to run code apart from the test process."""
 
+import ctypes
 import json
 import multiprocessing
 import os
@@ -91,6 +92,7 @@ def run_forked(job):
         torch.set_num_threads(1)  # OpenMP's pool does not survive a fork.
         job()
 
+    ctypes.CDLL(None).malloc_trim(0)  # Or the child could fill free memory that is resident.
     child = multiprocessing.get_context("fork").Process(target=main)
     before = peak = anonymous_bytes()
     deadline = time.monotonic() + HANG_SECONDS

@@ -72,11 +72,3 @@ def test_jax_takes_a_pt_file_without_torch(write):
     variables = {**os.environ, "JAX_PLATFORMS": "cpu"}
     printed = subprocess.check_output([sys.executable, "-c", code, path], text=True, env=variables)
     assert printed == "bfloat16 [[1.5, 3.0], [2.0, 4.0]]\n"
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
-def test_on_a_gpu(write):
-    want = torch.rand(1000, 1000)
-    array = tensorlift.safe_open(write(saved({"w": want})), "dlpack", "cuda").get_tensor("w")
-    assert array.__dlpack_device__() == (2, 0)
-    assert torch.equal(torch.from_dlpack(array), want.cuda())

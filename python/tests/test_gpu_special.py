@@ -1,4 +1,4 @@
-"""Sparse tensors and RNNs on a GPU, where torch treats them otherwise than on the CPU."""
+"""Sparse tensors, RNNs and DLPack on a GPU, where torch treats them otherwise than on the CPU."""
 
 import pytest
 import torch
@@ -56,3 +56,10 @@ def test_an_rnns_weights_lie_in_one_buffer(write, is_deferred):
         assert storages(rnn) == 1
     assert list(map(id, rnn.parameters())) == identities
     assert_same(dict(rnn.state_dict()), dict(want), "cuda:0", exact=False)
+
+
+def test_torch_takes_a_dlpack_array(write):
+    want = torch.rand(1000, 1000)
+    array = tensorlift.safe_open(write(saved({"w": want})), "dlpack", "cuda").get_tensor("w")
+    assert array.__dlpack_device__() == (2, 0)
+    assert torch.equal(torch.from_dlpack(array), want.cuda())

@@ -203,3 +203,41 @@ def test_numpy_needs_no_torch(write):
     results = pickle.loads(subprocess.check_output(command, timeout=HANG_SECONDS))
     want = [{name: values.numpy() for name, values in sample_state().items()} for _ in paths]
     assert_same(results, want)
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16], ids=str)
+def test_one_tensor_is_as_it_would_be_among_others(write, dtype):
+    """`get_tensor` has a short way for plain tensors, and must leave others to the long one."""
+    base = torch.arange(48.0)
+    state = {
+        "plain": base.clone().view(2, 1, 24),
+        "scalar": torch.tensor(3),
+        "part": base[8:20].view(3, 4),
+        "transposed": base.view(6, 8).t(),
+        "expanded": base[:3].expand(2, 3),
+        "trainable": base.clone().requires_grad_(),
+        "parameter": torch.nn.Parameter(base.clone()),
+        "conjugate": torch.ones(2, dtype=torch.complex64).conj(),
+        "empty": torch.zeros(0, 3),
+    }
+    with tensorlift.safe_open(write(saved(state)), dtype=dtype) as file:
+        for name, want in file.tensors():
+            with torch.device("meta"):
+                assert_same(file.get_tensor(name), want)
+            assert_same(file.get_slice(name)[...], want, exact=False)
+        first, second = file.get_tensor("plain"), file.get_tensor("plain")
+    first.resize_(1000).zero_()
+    assert second.float().flatten().tolist() == base.tolist()
+
+
+def test_one_tensor_is_verified_and_its_file_is_watched(write):
+    state = sample_state()
+    path = write(flipped(saved(state), state["block.weight"]))
+    with tensorlift.safe_open(path) as file:
+        with pytest.raises(tensorlift.CorruptError, match=r'"block\.weight".*checksum'):
+            file.get_tensor("block.weight")
+        assert_same(file.get_tensor("head"), state["head"])
+        with path.open("ab") as writer:
+            writer.write(b"more")
+        with pytest.raises(tensorlift.CorruptError, match="changed"):
+            file.get_tensor("head")

@@ -1,7 +1,6 @@
 #include <libdeflate.h>
 
 #include "base/crc32.h"
-#include "base/fail.h"
 #include "base/system.h"
 
 namespace tensorlift {
@@ -13,17 +12,17 @@ constexpr bool kIsLibdeflateWide = LIBDEFLATE_VERSION_MAJOR > 1 || LIBDEFLATE_VE
 
 using IsalCrc = std::uint32_t (*)(std::uint32_t, const unsigned char*, std::uint64_t);
 
-IsalCrc find_isal() {
+IsalCrc find_isal() noexcept {
   try {
     if (isal_library_name() == nullptr) return nullptr;
     return reinterpret_cast<IsalCrc>(SharedLibrary(isal_library_name()).symbol("crc32_gzip_refl"));
-  } catch (const Error&) {
+  } catch (...) {
     return nullptr;
   }
 }
 
 // Not on first use: a fork during that would leave the child waiting for it forever.
-const IsalCrc kIsalCrc = kIsLibdeflateWide ? nullptr : find_isal();  // NOLINT(cert-err58-cpp)
+const IsalCrc kIsalCrc = kIsLibdeflateWide ? nullptr : find_isal();
 
 }  // namespace
 

@@ -9,8 +9,9 @@
 namespace tensorlift {
 namespace {
 
-// Below this, a direct read gains less than the system's read-ahead gives.
-constexpr std::uint64_t kMinDirectBytes = std::uint64_t{64} << 10;
+// Below this, a direct read gains less than the system's read-ahead gives. It is what a slot
+// of the smallest budget reads at once.
+constexpr std::uint64_t kMinDirectBytes = std::uint64_t{56} << 10;
 
 bool is_aligned(std::uint64_t offset, std::span<std::byte> out) {
   const auto address = reinterpret_cast<std::uintptr_t>(out.data());

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 #include <map>
-#include <optional>
+#include <memory>
 
 #include "base/crc32.h"
 #include "base/system.h"
@@ -78,7 +78,7 @@ class Drainer {
     if (std::exchange(device_, first.device) != first.device) {
       finish();
       if (!device_->caps().host_addressable) {
-        ring_.emplace(shared_.crew, number_, *device_, Direction::to_host);
+        ring_ = std::make_unique<Ring>(shared_.crew, number_, *device_, Direction::to_host);
       }
     }
     if (!ring_) return write(batch, nullptr);
@@ -125,7 +125,7 @@ class Drainer {
   Shared& shared_;
   unsigned number_;
   Device* device_ = nullptr;
-  std::optional<Ring> ring_;
+  std::unique_ptr<Ring> ring_;
   std::array<Batch, Ring::kMaxSlots> held_{};  // What each slot is being filled with.
 };
 
