@@ -7,6 +7,7 @@ from compare import assert_same
 from support import KIB, diagnosis
 
 import tensorlift
+from tensorlift._targets import Route, target_for
 
 SPARSE = {
     "coo": torch.Tensor.to_sparse_coo,
@@ -14,6 +15,12 @@ SPARSE = {
     "csc": torch.Tensor.to_sparse_csc,
     "bsr": lambda dense: dense.to_sparse_bsr(2),
 }
+
+
+def test_the_route_is_the_one_under_test(route):
+    """Streams that fail the probe would pass every other test, by the views route."""
+    is_driver = route == "driver" and torch.version.hip is None
+    assert target_for(torch.device("cuda", 0)).route is (Route.CUDA if is_driver else Route.STREAMS)
 
 
 def indices_of(sparse):

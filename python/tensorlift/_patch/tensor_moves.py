@@ -7,7 +7,7 @@ import torch
 
 from .. import _devices, _directml, _filling, _native
 from .._blocks import dtype_id
-from .._errors import releasing_on_error, warn
+from .._errors import DeviceUnavailableError, releasing_on_error, warn
 from .._progress import Meter
 from .._rebuild import SPARSE_STAYS
 from .._targets import Route, copies_by_stream, run_of, target_for, write_piece
@@ -46,7 +46,11 @@ def _unmapped(source: torch.Tensor, device: torch.device) -> torch.Tensor:
     """What torch's own copy is to read. On ROCm, one from a file mapping crawls."""
     if device.type == "cpu" or not backed.is_mapped(source):
         return source
-    return source.clone() if copies_by_stream(_devices.device(device)) else source
+    try:
+        is_slow = copies_by_stream(_devices.device(device))
+    except DeviceUnavailableError:  # torch is about to say so, in its own words.
+        return source
+    return source.clone() if is_slow else source
 
 
 def _stream(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
