@@ -82,6 +82,7 @@ int main(int argc, char** argv) try {
     std::cout << info.name << ": " << matches << " of " << info.shape[0] << " rows match\n";
     all_match &= matches == info.shape[0];
   }
+  tl::empty_cache();  // Or the slots that it keeps would hold the VkDevice open.
   return all_match ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -68,7 +68,8 @@ void bind_arrays(nb::module_& module) {
   module.def("load_arrays", &load_arrays, nb::arg("checkpoint"), nb::arg("device"),
              nb::arg("cast").none(), nb::arg("host_budget"), nb::arg("verify"),
              nb::arg("progress"));
-  module.def("open_device", &open_device, nb::call_guard<nb::gil_scoped_release>());
+  module.def("open_device",
+             [](std::string_view name) { return without_gil([&] { return open_device(name); }); });
 }
 
 }  // namespace tensorlift::python

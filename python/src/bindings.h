@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "formats/manifest.h"
+#include "gil.h"
 
 namespace tensorlift::python {
 
@@ -75,18 +76,12 @@ inline nb::object to_tuple(std::span<const std::int64_t> values) {
 inline TransferOptions transfer_options(std::uint64_t host_budget, bool verify,
                                         nb::handle progress) {
   const auto report = [progress](std::uint64_t done_bytes, std::uint64_t /*total_bytes*/) {
-    const nb::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    if (progress.is_valid()) progress(done_bytes);
+    with_gil([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (progress.is_valid()) progress(done_bytes);
+    });
   };
   return {.host_budget = host_budget, .verify = verify, .progress = report};
-}
-
-// Runs `work` with the GIL released.
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
-  return work();
 }
 
 }  // namespace tensorlift::python

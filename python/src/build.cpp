@@ -160,7 +160,8 @@ class Replay {
 }  // namespace
 
 nb::list build(const Request& request, nb::handle builder, const nb::list& wholes) {
-  return Replay(request, builder, wholes).run();
+  Replay replay(request, builder, wholes);
+  return trapping_exit([&] { return replay.run(); });
 }
 
 }  // namespace tensorlift::python

@@ -27,16 +27,17 @@ class CallbackSource final : public Source {
 
   void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
     constexpr std::size_t kStepBytes = std::size_t{64} << 10;  // Python allocates each piece.
-    const nb::gil_scoped_acquire gil;
-    for (std::size_t done = 0; done < out.size(); done += kStepBytes) {
-      const std::size_t wanted = std::min(kStepBytes, out.size() - done);
-      const auto piece = nb::cast<nb::bytes>(read_(offset + done, wanted));
-      if (piece.size() != wanted) {
-        corrupt("truncated: the stream ends at byte {} of {}", offset + done + piece.size(),
-                size_bytes_);
+    with_gil([&] {
+      for (std::size_t done = 0; done < out.size(); done += kStepBytes) {
+        const std::size_t wanted = std::min(kStepBytes, out.size() - done);
+        const auto piece = nb::cast<nb::bytes>(read_(offset + done, wanted));
+        if (piece.size() != wanted) {
+          corrupt("truncated: the stream ends at byte {} of {}", offset + done + piece.size(),
+                  size_bytes_);
+        }
+        std::memcpy(&out[done], piece.c_str(), wanted);
       }
-      std::memcpy(&out[done], piece.c_str(), wanted);
-    }
+    });
   }
 
  private:

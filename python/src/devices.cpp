@@ -53,8 +53,7 @@ class CallbackDevice final : public Device {
   }
 
   void submit(Staging& staging, Direction /*direction*/, std::span<const Copy> copies) override {
-    const nb::gil_scoped_acquire gil;
-    copy_(dynamic_cast<SharedStaging&>(staging).memory(), list_copies(copies));
+    with_gil([&] { copy_(dynamic_cast<SharedStaging&>(staging).memory(), list_copies(copies)); });
   }
 
   void wait(Staging& /*staging*/) override {}
@@ -72,8 +71,7 @@ class StreamStaging final : public Staging {
         slot_(std::move(slot)) {}
 
   ~StreamStaging() override {
-    const nb::gil_scoped_acquire gil;
-    slot_.reset();
+    with_gil([&] { slot_.reset(); });
   }
 
   std::span<std::byte> bytes() override { return bytes_; }
@@ -100,26 +98,29 @@ class StreamDevice final : public Device {
   }
 
   std::unique_ptr<Staging> staging(std::size_t size_bytes) override {
-    const nb::gil_scoped_acquire gil;
-    return std::make_unique<StreamStaging>(copier_.attr("make_slot")(size_bytes), size_bytes);
+    return with_gil([&] {
+      return std::make_unique<StreamStaging>(copier_.attr("make_slot")(size_bytes), size_bytes);
+    });
   }
 
   void submit(Staging& staging, Direction direction, std::span<const Copy> copies) override {
-    const nb::gil_scoped_acquire gil;
-    copier_.attr("submit")(dynamic_cast<StreamStaging&>(staging).slot(),
-                           direction == Direction::to_device, list_copies(copies));
+    with_gil([&] {
+      copier_.attr("submit")(dynamic_cast<StreamStaging&>(staging).slot(),
+                             direction == Direction::to_device, list_copies(copies));
+    });
   }
 
   void wait(Staging& staging) override {
-    const nb::gil_scoped_acquire gil;
-    try {
-      copier_.attr("wait")(dynamic_cast<StreamStaging&>(staging).slot());
-    } catch (const nb::python_error& error) {
-      // Ctrl-C can arrive before the first line, and the copies must not outlast the transfer.
-      if (error.matches(PyExc_Exception)) throw;
-      copier_.attr("wait")(dynamic_cast<StreamStaging&>(staging).slot());
-      throw;
-    }
+    with_gil([&] {
+      try {
+        copier_.attr("wait")(dynamic_cast<StreamStaging&>(staging).slot());
+      } catch (const nb::python_error& error) {
+        // Ctrl-C can arrive before the first line, and the copies must not outlast the transfer.
+        if (error.matches(PyExc_Exception)) throw;
+        copier_.attr("wait")(dynamic_cast<StreamStaging&>(staging).slot());
+        throw;
+      }
+    });
   }
 
  private:
@@ -152,7 +153,9 @@ void bind_devices(nb::module_& module) {
   const nb::class_<Memory> memory(module, "Memory", nb::type_slots(kBufferSlots.data()));
   const nb::class_<Device> device(module, "Device");
   module.def("cpu_device", [] { return open_device("cpu"); });
-  module.def("cuda_device", &open_cuda_after, nb::call_guard<nb::gil_scoped_release>());
+  module.def("cuda_device", [](int index, std::uintptr_t stream) {
+    return without_gil([&] { return open_cuda_after(index, stream); });
+  });
   module.def("pin_for_cuda", &pin_memory);
   module.def("stream_device", [](std::string type, nb::object copier) -> std::shared_ptr<Device> {
     return std::make_shared<StreamDevice>(std::move(type), std::move(copier));

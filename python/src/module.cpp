@@ -37,11 +37,11 @@ void bind_basics(nb::module_& module) {
         nb::make_tuple(dtype.name, dtype.size_bytes, dtype.storage_class, dtype.safetensors_code));
   }
   module.attr("DTYPES") = dtypes;
-  module.def("empty_cache", &empty_cache, nb::call_guard<nb::gil_scoped_release>());
+  module.def("empty_cache", [] { without_gil(empty_cache); });
   module.def("stop_idle_threads", &stop_idle_threads);
   module.def("with_warm_heap", [](std::size_t size_bytes, nb::handle work) {
     const WarmHeap heap(size_bytes);
-    return work();
+    return trapping_exit([&] { return work(); });
   });
   module.def("parse_size", &parse_size);
   module.def("check_host_budget", &check_host_budget);

@@ -22,8 +22,7 @@ class RemoteSource final : public Source {
   RemoteSource& operator=(const RemoteSource&) = delete;
 
   ~RemoteSource() override {
-    const nb::gil_scoped_acquire gil;
-    file_.reset();
+    with_gil([&] { file_.reset(); });
   }
 
   std::uint64_t size() const override { return size_bytes_; }
@@ -32,21 +31,21 @@ class RemoteSource final : public Source {
 
   void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
     if (out.empty()) return;
-    const nb::gil_scoped_acquire gil;
-    const auto bytes = nb::cast<nb::bytes>(file_.attr("read")(offset, out.size()));
-    if (bytes.size() != out.size()) corrupt("a read gave {} of {} bytes", bytes.size(), out.size());
-    const std::span fetched(bytes.c_str(), bytes.size());
-    without_gil([&] { std::memcpy(out.data(), fetched.data(), fetched.size()); });
+    with_gil([&] {
+      const auto bytes = nb::cast<nb::bytes>(file_.attr("read")(offset, out.size()));
+      if (bytes.size() != out.size())
+        corrupt("a read gave {} of {} bytes", bytes.size(), out.size());
+      const std::span fetched(bytes.c_str(), bytes.size());
+      without_gil([&] { std::memcpy(out.data(), fetched.data(), fetched.size()); });
+    });
   }
 
   void expect_small_reads(const std::vector<std::uint64_t>& offsets) const override {
-    const nb::gil_scoped_acquire gil;
-    file_.attr("expect")(offsets);
+    with_gil([&] { file_.attr("expect")(offsets); });
   }
 
   void check_unchanged() const override {
-    const nb::gil_scoped_acquire gil;
-    file_.attr("check_unchanged")();
+    with_gil([&] { file_.attr("check_unchanged")(); });
   }
 
  private:
@@ -66,8 +65,7 @@ std::shared_ptr<Source> to_source(const nb::object& file) {
 OpenCheckpoint open_remote(const nb::object& file, nb::handle open_sibling, bool verify) {
   const std::shared_ptr<Source> source = to_source(file);
   const OpenSibling open = [open_sibling](const std::string& name) {
-    const nb::gil_scoped_acquire gil;
-    return to_source(open_sibling(to_str(name)));
+    return with_gil([&] { return to_source(open_sibling(to_str(name))); });
   };
   return {without_gil([&] { return open_manifest(source, open, {verify}); })};
 }

@@ -47,8 +47,9 @@ def dtype_id(dtype: torch.dtype) -> int:
 def collector_paused() -> Iterator[None]:
     """Many new objects set off full collections, which would cost more than making them."""
     was_enabled = gc.isenabled()
-    gc.disable()
     try:
+        if was_enabled:  # Otherwise another thread may have paused it, and have just resumed it.
+            gc.disable()
         yield
     finally:
         if was_enabled:

@@ -16,8 +16,6 @@ def empty_cache() -> None:
         tensorlift.empty_cache()
     """
     _native.empty_cache()
-    if streams := sys.modules.get(f"{__package__}._streams"):  # Importing it would import torch.
-        streams.release()
 
 
 if sys.platform != "win32":  # From 3.12, Python warns of every fork that leaves a thread behind.

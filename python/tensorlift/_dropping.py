@@ -22,6 +22,15 @@ class Dropped:
     named: list[tuple[str, torch.Tensor]]  # By their names in the file.
     homes: list[torch.device]
 
+    def passed_on(self, successors: dict[int, dict[int, torch.Tensor]]) -> "Dropped":
+        """With other tensors in place of those whose ids are keys of `successors`."""
+        named, homes = [], []
+        for (name, old), home in zip(self.named, self.homes, strict=True):
+            tensors = successors[id(old)].values() if id(old) in successors else [old]
+            named += [(name, tensor) for tensor in tensors]
+            homes += [home] * len(tensors)
+        return dataclasses.replace(self, named=named, homes=homes)
+
     def placeholders(self) -> Pairs:
         return [(tensor, _empty_like(tensor, torch.device("meta"))) for _, tensor in self.named]
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -29,6 +31,7 @@ class _Offloaded:
     homes: dict[str, torch.device]  # By name, which outlasts a tensor that the caller replaces.
     disk: Disk | None
     dropped: list[Dropped]
+    holders: dict[str, torch.Tensor]  # The dropped tensors, by each of their names in the module.
     guards: list[Any] = dataclasses.field(default_factory=list)
     pending: Future[Pairs] | None = None
     lock: Any = dataclasses.field(default_factory=threading.RLock)
@@ -36,6 +39,18 @@ class _Offloaded:
 
 _offloaded: weakref.WeakKeyDictionary[torch.nn.Module, _Offloaded] = weakref.WeakKeyDictionary()
 _pinned: weakref.WeakKeyDictionary[torch.nn.Module, Pinned] = weakref.WeakKeyDictionary()
+_LOST: Future[Pairs] = Future()  # Stands for a restore whose thread a fork has left behind.
+
+
+def _forget_other_threads() -> None:
+    for state in list(_offloaded.values()):
+        state.lock = threading.RLock()
+        if state.pending is not None:
+            state.pending = _LOST
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def is_offloaded(module: torch.nn.Module) -> bool:
@@ -90,10 +105,11 @@ def offload(
                 [item for item in named if id(item[1]) not in gone], place, settings, meter
             )
             meter.finish()
+        holders = {name: tensor for name, tensor in named_tensors(module) if id(tensor) in gone}
         with uninterrupted():
             replace_all(pairs)
             arguments = {"to": to, "pin": pin, "host_budget": host_budget}
-            state = _offloaded[module] = _Offloaded(arguments, homes, disk, dropped)
+            state = _offloaded[module] = _Offloaded(arguments, homes, disk, dropped, holders)
             if gone:
                 _guard(module, state)
             if not pin:
@@ -132,6 +148,8 @@ def restore(
     with releasing_on_error(), state.lock:
         if module not in _offloaded:  # Another thread was first.
             return
+        if state.pending is _LOST:
+            state.pending = None
         if state.pending is None:
             settings = make_settings(host_budget or state.arguments["host_budget"], True)
             fetch = _fetcher(module, state, settings, progress)
@@ -187,7 +205,13 @@ def _fetcher(
         home = state.homes.get(name) or state.homes.get(name.removesuffix(".grad"))
         if home is not None and tensor.is_cpu:
             by_home.setdefault(home, []).append((name, tensor))
-    disk, dropped = state.disk, state.dropped
+    # `.half()` and its like replace a buffer with another, which is as much in need of the data.
+    successors: dict[int, dict[int, torch.Tensor]] = {}
+    for name, tensor in named_tensors(module) if state.holders else ():
+        old = state.holders.get(name)
+        if old is not None and tensor.is_meta and tensor.shape == old.shape:
+            successors.setdefault(id(old), {})[id(tensor)] = tensor
+    disk, dropped = state.disk, [group.passed_on(successors) for group in state.dropped]
 
     def fetch() -> Pairs:
         with plain_mode(), metering(progress, "restore") as meter:

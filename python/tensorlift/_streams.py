@@ -37,7 +37,8 @@ def carry_over(devices: Iterable[torch.device]) -> Callable[[], None]:
 
 
 class _Slot:
-    def __init__(self, size_bytes: int) -> None:
+    def __init__(self, size_bytes: int, device: torch.device) -> None:
+        self._device = device
         with torch.inference_mode(False):  # It is kept for calls in any mode.
             try:
                 memory = torch.empty(size_bytes, dtype=torch.uint8, device="cpu", pin_memory=True)
@@ -46,6 +47,17 @@ class _Slot:
         self.memory = memory
         self.address = memory.data_ptr()
         self.event: Any = None
+
+    def __del__(self) -> None:
+        """torch would keep the memory pinned, in a cache of its own, outside any budget."""
+        empty_host_cache = getattr(torch._C, "_host_emptyCache", None)
+        if empty_host_cache is None or self._device not in _side_streams:
+            return
+        module = _module(self._device)
+        with contextlib.suppress(RuntimeError, AttributeError), module.device(self._device.index):
+            del self.memory
+            _side_streams[self._device].synchronize()  # torch frees it after the stream's work.
+            empty_host_cache()
 
 
 class _Copier:
@@ -69,7 +81,7 @@ class _Copier:
 
     def make_slot(self, size_bytes: int) -> _Slot:
         with self._module.device(self._device.index):
-            return _Slot(size_bytes)
+            return _Slot(size_bytes, self._device)
 
     def submit(self, slot: _Slot, uploads: bool, copies: list[tuple[int, int, int, int]]) -> None:
         with self._naming(), self._on_stream():
@@ -146,11 +158,3 @@ def work_on(device: torch.device) -> bool:
         return slot.memory[8:].tolist() == [0, 1, *range(10, 16)]
     except (RuntimeError, TypeError, AttributeError):
         return False
-
-
-def release() -> None:
-    """After the pool has let go of its slots, they are in torch's own cache of pinned memory."""
-    were_used = bool(_side_streams)
-    _side_streams.clear()
-    if were_used and (empty_host_cache := getattr(torch._C, "_host_emptyCache", None)):
-        empty_host_cache()

@@ -16,6 +16,7 @@ from ._errors import UnsupportedError
 from ._targets import target_for
 
 _internals: Any = torch._C
+_SIGNALS = signal.valid_signals()
 
 
 @contextlib.contextmanager
@@ -27,19 +28,22 @@ def plain_mode() -> Iterator[None]:
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Holds a Ctrl-C back until the block is over."""
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or previous is None:
-        yield
-        return
+    """Holds Ctrl-C back until the block is over, and any other signal whose handler might raise."""
     pending: list[int] = []
-    signal.signal(signal.SIGINT, lambda number, _frame: pending.append(number))
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(_raise_signals, pending)
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                if callable(handler := signal.getsignal(number)):
+                    stack.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda arrived, _frame: pending.append(arrived))
         yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        if pending:
-            signal.raise_signal(signal.SIGINT)
+
+
+def _raise_signals(numbers: list[int]) -> None:
+    with contextlib.ExitStack() as stack:  # All of them, although the first may raise.
+        for number in reversed(dict.fromkeys(numbers)):
+            stack.callback(signal.raise_signal, number)
 
 
 def check_movable(module: torch.nn.Module) -> None:

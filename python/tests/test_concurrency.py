@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -172,3 +173,20 @@ def test_a_handled_signal_does_not_disturb_a_load(write):
         assert_same(got, state)
 
     run_forked(job)
+
+
+@pytest.mark.parametrize("call", ["file.get_tensor('a')", "file.get_tensor('b')", "empty_cache()"])
+def test_a_process_ends_cleanly_while_a_daemon_thread_is_at_work(write, call):
+    program = f"""if True:
+        import sys, threading, time
+        from tensorlift import empty_cache, safe_open
+        file = safe_open(sys.argv[1], "numpy")
+        def work():
+            while True:
+                {call}
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.05)
+        """
+    command = [sys.executable, "-c", program, write(saved(large_state()))]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stderr) == (0, "")

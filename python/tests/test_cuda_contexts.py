@@ -50,6 +50,18 @@ def test_under_the_patch_a_mesh_selects_its_ranks_gpu():
     run_forked(job)
 
 
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_storage_follows_a_patch_for_one_gpu(write, index):
+    def job():
+        with tensorlift.patch(f"cuda:{index}"):
+            got = torch.load(write(saved(torch.ones(3))), lambda storage, _: storage.cuda())
+            assert torch.ones(3).untyped_storage().cuda(0).device.index == index
+        assert_same(got, torch.ones(3), f"cuda:{index}")
+        assert contexts() == [index]
+
+    run_forked(job)
+
+
 def test_a_patch_for_one_gpu_makes_it_current_in_every_thread():
     def seen():
         streams = torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.current_stream(0)

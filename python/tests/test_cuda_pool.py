@@ -78,7 +78,7 @@ def test_after_one_small_load_no_call_pins_or_creates_a_stream(write, tmp_path):
 
 
 @pytest.mark.usefixtures("route")
-def test_empty_cache_unpins(write, route):
+def test_a_smaller_budget_and_empty_cache_unpin(write, route):
     if route == "streams" and not hasattr(torch._C, "_host_emptyCache"):
         pytest.skip("this torch never lets go of pinned memory")
     state = large_state()
@@ -87,6 +87,8 @@ def test_empty_cache_unpins(write, route):
     before = count("pinned_bytes")
     got = tensorlift.load(write(saved(state)), "cuda")
     assert 0 < count("pinned_bytes") - before <= 64 * MIB
+    tensorlift.load(write(saved(state)), "cuda", host_budget=MIB)
+    assert 0 < count("pinned_bytes") - before <= MIB
     tensorlift.empty_cache()
     assert count("pinned_bytes") == before
     assert_same(got, state, "cuda:0")

@@ -4,18 +4,22 @@ import contextlib
 import io
 import os
 import resource
+import signal
+import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
 import torch
 from assemble import WRITERS, saved
 from compare import assert_same
-from support import KIB, MIB, anonymous_bytes, open_descriptors
+from support import KIB, MIB, anonymous_bytes, open_descriptors, run_forked
 from test_load_into import INPUT, STATE, Net, assert_equals, assert_runs_like, empty_net
 from torch import nn
 
 import tensorlift
+from tensorlift._swap import replace_all
 
 PLACES = pytest.mark.parametrize("to", ["disk", "source"])
 
@@ -259,3 +263,46 @@ def test_a_place_that_cannot_serve(to, hint):
     with pytest.raises(tensorlift.ArgumentError, match=hint):
         tensorlift.offload(net, to)
     assert_equals(net, Net())
+
+
+def test_a_cast_while_the_weights_are_in_their_source_loses_no_buffer(write):
+    model = nn.BatchNorm1d(4)
+    model.running_mean.uniform_()
+    model.register_buffer("twin", model.running_mean)
+    want = {name: value.clone() for name, value in model.state_dict().items()}
+    tensorlift.load_into(model, write(saved(model.state_dict())))
+    tensorlift.offload(model, "source")
+    tensorlift.restore(model.half())
+    for name, value in model.state_dict().items():
+        assert torch.equal(value, want[name].to(value.dtype)), name
+    assert model.running_mean.dtype == torch.float16
+
+
+@PLACES
+def test_a_child_forked_during_a_restore_does_its_own(net, to):
+    tensorlift.offload(net, to)
+    forked = threading.Event()
+    tensorlift.restore(net, background=True, progress=lambda *_: forked.wait())
+    try:
+        run_forked(lambda: assert_runs_like(net, Net()))
+    finally:
+        forked.set()
+    assert_runs_like(net, Net())
+
+
+def test_any_signal_that_raises_waits_until_the_module_is_whole(net, monkeypatch):
+    def job():
+        def replace_when_signalled(pairs):
+            signal.raise_signal(signal.SIGTERM)
+            replace_all(pairs)
+
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        monkeypatch.setattr("tensorlift._offload.replace_all", replace_when_signalled)
+        with pytest.raises(SystemExit):
+            tensorlift.offload(net, "source")
+        monkeypatch.undo()
+        assert net.table.is_meta
+        tensorlift.restore(net)
+        assert_equals(net, Net())
+
+    run_forked(job)

@@ -58,7 +58,8 @@ def _cuda(
     wanted = meant("cuda" if device is None else device)
     if type(wanted) is _Device and wanted.type != "cuda":
         return self.to(device=wanted, **kwargs)
-    return original(self, wanted if type(wanted) is _Device else device, *args, **kwargs)
+    # By its index, which is all that a storage's method takes.
+    return original(self, wanted.index if type(wanted) is _Device else device, *args, **kwargs)
 
 
 def _module_cuda(_original: Any, /, self: torch.nn.Module, device: Any = None) -> Any:
