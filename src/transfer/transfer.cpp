@@ -11,7 +11,7 @@ namespace tensorlift {
 namespace {
 
 // Two threads that fault on one huge page each clear a copy of it. Runs of jobs keep them apart.
-constexpr std::size_t kHostJobsPerClaim = 8;
+constexpr std::size_t kMostHostJobsPerClaim = 32;
 
 bool is_host(const Device* device) {
   return device != nullptr && device->caps().host_addressable;
@@ -41,13 +41,13 @@ void work(TransferContext& context, std::span<Device* const> devices,
     const std::size_t lane = (number + turn) % plan.lanes.size();
     const std::vector<Job>& jobs = plan.lanes[lane].jobs;
     Device* const device = devices[plan.lanes[lane].device];
-    const std::size_t claim =
-        is_host(device)
-            ? std::clamp<std::size_t>(jobs.size() / plan.sizing.workers / kHostJobsPerClaim, 1,
-                                      kHostJobsPerClaim)
-            : 1;
+    const std::size_t most = is_host(device) ? kMostHostJobsPerClaim : 1;
     Worker worker(context, number, device);
-    for (std::size_t first = 0; (first = next_jobs[lane].fetch_add(claim)) < jobs.size();) {
+    for (std::size_t taken = 0; (taken = next_jobs[lane]) < jobs.size();) {
+      // Shorter towards the end, so that all workers finish together.
+      const std::size_t claim =
+          std::clamp<std::size_t>((jobs.size() - taken) / plan.sizing.workers / 2, 1, most);
+      const std::size_t first = next_jobs[lane].fetch_add(claim);
       for (std::size_t job = first; job < std::min(first + claim, jobs.size()); ++job) {
         if (context.crew.stopping()) return;
         worker.run(jobs[job]);
