@@ -72,9 +72,9 @@ class HeapRoom {
   std::shared_ptr<void> fence_;
 };
 
-// Brings whole pages into RAM, ready for writing. It changes no byte, so others may be using them,
-// or may have unmapped them.
-void fault_in(std::span<std::byte> pages);
+// Brings the pages under `bytes` into RAM, ready for writing. It changes no byte, so others may be
+// using them, or may have unmapped them.
+void fault_in(std::span<std::byte> bytes);
 
 // A shared library, never unloaded: drivers keep threads of their own.
 class SharedLibrary {

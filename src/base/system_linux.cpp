@@ -136,9 +136,11 @@ HeapRoom::HeapRoom(std::size_t size_bytes) {
   fence_ = std::move(blocks.back());
 }
 
-void fault_in(std::span<std::byte> pages) {
+void fault_in(std::span<std::byte> bytes) {
   constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, which fails before Linux 5.14.
-  madvise(pages.data(), pages.size(), kPopulateWrite);
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.data()) % page;
+  madvise(bytes.data() - lead, lead + bytes.size(), kPopulateWrite);
 }
 
 SharedLibrary::SharedLibrary(std::string name)

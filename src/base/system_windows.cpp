@@ -151,7 +151,7 @@ Pages::~Pages() {
 // Its heap does not say where it will grow.
 HeapRoom::HeapRoom(std::size_t /*size_bytes*/) {}
 
-void fault_in(std::span<std::byte> /*pages*/) {}
+void fault_in(std::span<std::byte> /*bytes*/) {}
 
 // The program's folder and System32 are searched. The working folder, which may have come with a
 // downloaded model, is not.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/crc32.h"
+#include "base/system.h"
 #include "transfer/convert.h"
 
 namespace tensorlift {
@@ -37,6 +38,8 @@ void Worker::read_in_place(const Job& job) {
   const Span& span = context_.plan.spans[job.first_span];
   const Block& block = context_.blocks[span.block];
   const std::span out(delivery_.host_address(span.block, span.block_offset), span.size_bytes);
+  // A tensor's ends are small pages, and a fault inside a read costs more than one call for all.
+  if (out.size() >= kCacheStepBytes) fault_in(out);
   read_and_checksum(job, out);
   if (context_.storage_of(block).big_endian) swap_bytes(out, block.saved);
   context_.done_bytes += span.size_bytes;
