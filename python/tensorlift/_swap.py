@@ -96,7 +96,8 @@ def flatten_rnns(module: torch.nn.Module) -> None:
         weights = list(child.parameters(recurse=False))
         on_gpu = all(weight.is_cuda and is_plain(weight) for weight in weights)
         if on_gpu and len({weight.untyped_storage().data_ptr() for weight in weights}) > 1:
-            with contextlib.suppress(torch.cuda.OutOfMemoryError):  # It works as it is.
+            # The weights are whole either way, even if the GPU has no room or no cuDNN for this.
+            with contextlib.suppress(RuntimeError):
                 child._init_flat_weights()
 
 

@@ -48,6 +48,10 @@ def storages(rnn):
 
 @pytest.mark.parametrize("is_deferred", [True, False], ids=["deferred", "real"])
 def test_an_rnns_weights_lie_in_one_buffer(write, is_deferred):
+    try:
+        torch.nn.LSTM(1, 1).cuda()
+    except NotImplementedError:
+        pytest.skip("torch itself cannot flatten an RNN on this GPU")
     want = torch.nn.LSTM(8, 16, 2).state_dict()
     if is_deferred:
         with tensorlift.deferred():
