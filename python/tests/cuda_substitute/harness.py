@@ -46,8 +46,8 @@ def _batch_name(item):
 def _child_environment(folder):
     if torch.version.cuda is None or sys.platform != "linux":
         reason = f"the substitute needs torch for CUDA on Linux, not {torch.__version__} here"
-        if "cuda" in os.environ.get("TENSORLIFT_TEST_REQUIRE", "").split(","):
-            pytest.fail(f"cuda is required, but {reason}", pytrace=False)
+        if "substitute" in os.environ.get("TENSORLIFT_TEST_REQUIRE", "").split(","):
+            pytest.fail(f"it is required, but {reason}", pytrace=False)
         pytest.skip(reason)
     return {**environment(), MISUSE_LOG_VARIABLE: str(folder / "misuses.txt")}
 
