@@ -1,5 +1,6 @@
 #include "transfer/ring.h"
 
+#include <exception>
 #include <utility>
 
 namespace tensorlift {
@@ -55,11 +56,21 @@ std::size_t Ring::advance() {
 
 std::span<std::byte> Ring::bytes() {
   Slot& slot = slots_[current_];
+  if (slot.memory) return slot.memory->staging().bytes();
+  std::exception_ptr failure;  // Not in the task's future, where both threads would hold it.
   const auto borrow = [&] {
-    slot.memory = crew_.budget().borrow(device_, crew_.sizing().slot_bytes);
+    try {
+      slot.memory = crew_.budget().borrow(device_, crew_.sizing().slot_bytes);
+    } catch (...) {
+      failure = std::current_exception();
+    }
   };
-  if (!slot.memory && is_relayed_) crew_.post(borrow).get();
-  if (!slot.memory) borrow();
+  if (is_relayed_) {
+    crew_.post(borrow).wait();
+  } else {
+    borrow();
+  }
+  if (failure) std::rethrow_exception(failure);
   return slot.memory->staging().bytes();
 }
 
