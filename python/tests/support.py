@@ -81,6 +81,8 @@ def diagnosis(path, kind=tensorlift.CorruptError, **options):
 
 
 def anonymous_bytes(pid="self"):
+    if pid == "self":  # glibc keeps what is freed inside its heap, and may put a tensor there.
+        ctypes.CDLL(None).malloc_trim(0)
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return sum(int(line.split()[1]) * KIB for line in lines if line.startswith("RssAnon:"))
 
@@ -92,7 +94,6 @@ def run_forked(job):
         torch.set_num_threads(1)  # OpenMP's pool does not survive a fork.
         job()
 
-    ctypes.CDLL(None).malloc_trim(0)  # Or the child could fill free memory that is resident.
     child = multiprocessing.get_context("fork").Process(target=main)
     before = peak = anonymous_bytes()
     deadline = time.monotonic() + HANG_SECONDS
