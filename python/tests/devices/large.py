@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import io
+import os
 import threading
 
 import torch
@@ -61,7 +62,7 @@ class HostGauge:
         ctypes.CDLL(None).malloc_trim(0)  # Freed memory that is still resident would hide a rise.
         self.rise_bytes = 0
         self._done = threading.Event()
-        self._sampler = threading.Thread(target=self._sample, args=[anonymous_bytes()])
+        self._sampler = threading.Thread(target=self._sample, args=[anonymous_bytes(os.getpid())])
         self._sampler.start()
         return self
 
@@ -73,4 +74,4 @@ class HostGauge:
         is_last = False
         while not is_last:
             is_last = self._done.wait(0.001)
-            self.rise_bytes = max(self.rise_bytes, anonymous_bytes() - start_bytes)
+            self.rise_bytes = max(self.rise_bytes, anonymous_bytes(os.getpid()) - start_bytes)
