@@ -17,7 +17,7 @@ from ._rebuild import SPARSE_STAYS
 from ._scratch import lay_end_to_end, map_file, temporary_file
 from ._settings import Settings
 from ._swap import is_plain, is_wrapper
-from ._targets import Route, Target, device_failure, target_for
+from ._targets import Route, Target, device_failure, is_nvidia, target_for
 from ._units import Unit, tensor_subject
 from ._views import Views, upload
 
@@ -78,7 +78,7 @@ class Pinned:
             self._arena = _Arena(total)
         arena, view = self._arena, self._arena.lend()
         copies = [_units.like_base(unit, view, at) for unit, at in zip(units, offsets, strict=True)]
-        on_cuda = all(_is_nvidia(unit.target) for unit in units)
+        on_cuda = all(is_nvidia(unit.target.device) for unit in units)
         if on_cuda and arena.is_registered:
             _copy_async([(copy, unit.base) for unit, copy in zip(units, copies, strict=True)])
             meter.count(total)
@@ -111,10 +111,6 @@ class _Arena:
         self.is_registered = True
         # The callback holds the memory, so that it is unpinned before it is unmapped.
         weakref.finalize(self, lambda _memory: unpin(), self.memory).atexit = False
-
-
-def _is_nvidia(target: Target) -> bool:
-    return target.device.type == "cuda" and torch.version.hip is None
 
 
 def _copy_async(pairs: Pairs) -> None:
@@ -178,7 +174,7 @@ def unpark(
     pinned: list[Unit] = []
     streamed: list[Unit] = []
     for unit in _units.group(plain):
-        is_direct = _is_nvidia(target) and settings.cast is None and unit.base.is_pinned()
+        is_direct = is_nvidia(target.device) and settings.cast is None and unit.base.is_pinned()
         (pinned if is_direct else streamed).append(unit)
     if pinned:
         pairs += _unpark_pinned(pinned, target)

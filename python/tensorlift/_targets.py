@@ -60,10 +60,14 @@ def device_failure(subject: str, device: torch.device, error: Exception) -> Erro
 def target_for(device: torch.device) -> Target:
     if device.type in ("cpu", "meta"):
         return Target(device, Route.HOST if device.type == "cpu" else Route.META)
-    # A ROCm build of torch calls its devices "cuda" too.
-    if device.type == "cuda" and torch.version.hip is None and not _avoids_driver():
+    if is_nvidia(device) and not _avoids_driver():
         return Target(device, Route.CUDA)
     return _probe(device)
+
+
+def is_nvidia(device: torch.device) -> bool:
+    """A ROCm build of torch calls its devices "cuda" too."""
+    return device.type == "cuda" and torch.version.hip is None
 
 
 def _avoids_driver() -> bool:

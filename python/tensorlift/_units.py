@@ -125,7 +125,7 @@ def _read_slot(units: Sequence[Unit], slot: Any, copies: list[tuple[int, int, in
         try:
             piece.copy_(run_of(unit.base, offset // width, count))
         except (RuntimeError, MemoryError) as error:
-            raise device_failure(unit.subject, unit.target.device, error) from error
+            raise _failure(units, number, error) from error
 
 
 def _failure(units: Sequence[Unit], number: int, error: Exception) -> Error:
