@@ -72,8 +72,8 @@ class Application:
         links.mkdir(parents=True, exist_ok=True)
         for target in (
             Path(importlib.util.find_spec("tensorlift").origin).parent,
-            TESTS / "devices",
-            TESTS / "devices" / "lookalike" / "torch_directml",
+            TESTS / "support",
+            TESTS / "support" / "lookalike" / "torch_directml",
             APPS / "on_test_device.py",
             APPS / "probe.py",
         ):

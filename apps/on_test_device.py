@@ -6,7 +6,7 @@ The DirectML look-alike does not need it: tensorlift imports that itself, as it 
 import runpy
 import sys
 
-from devices import fake
+from support import fake
 
 fake.plug_in(fake.KINDS[sys.argv.pop(1)])
 runpy.run_module("tensorlift", run_name="__main__", alter_sys=True)

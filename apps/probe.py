@@ -50,7 +50,7 @@ def panel() -> Any:
     """The test device's counters, or None on the CPU and on CUDA."""
     if DEVICE in ("cpu", "cuda"):
         return None
-    from devices import fake
+    from support import fake
 
     return fake.panel()
 

@@ -15,7 +15,7 @@ import measure
 import torch
 
 sys.path.append(str(application.TESTS))
-from devices import fake
+from support import fake
 
 MIB = 1 << 20
 LARGE_MODEL_BYTES = 2048 * MIB

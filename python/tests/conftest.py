@@ -4,14 +4,17 @@ import signal
 
 import pytest
 import torch
-from devices import per_kind
+from support import per_kind
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite(
+    "support.common", "support.net", "support.saving", "support.models", "support.large"
+)
 
 
 def pytest_configure(config):
     per_kind.record_if_child(config)
-    config.pluginmanager.import_plugin("cuda_substitute.harness")
+    config.pluginmanager.import_plugin("support.device_fixtures")
+    config.pluginmanager.import_plugin("support.cuda_substitute.harness")
     # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # torch's notices about its own features, which the tests must cover all the same.

@@ -7,15 +7,14 @@ import sys
 
 import pytest
 import torch
-from assemble import call, saved, storage, tensor, zip_file
-from compare import assert_same
-from support import HANG_SECONDS, KIB, diagnosis, noise, sample_state
+from support import fake
+from support.assemble import call, saved, storage, tensor, zip_file
+from support.common import HANG_SECONDS, KIB, diagnosis, noise, sample_state
+from support.compare import assert_same
+from support.models import TiedNet, assert_computes_like, places, saved_from
 from torch.jit._script import script
 
 import tensorlift
-
-from . import fake
-from .models import TiedNet, assert_computes_like, places, saved_from
 
 pytestmark = pytest.mark.kinds("directml")
 CASTABLE = [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]

@@ -4,14 +4,13 @@ import contextlib
 import re
 
 import pytest
-from assemble import WRITERS, flipped, saved
-from compare import assert_same
-from support import KIB, diagnosis, noise, open_descriptors
+from support.assemble import WRITERS, flipped, saved
+from support.common import KIB, diagnosis, noise, open_descriptors
+from support.compare import assert_same
+from support.models import TiedNet
 from torch.jit._script import script
 
 import tensorlift
-
-from .models import TiedNet
 
 BUDGET = 256 * KIB
 STATE = {"alpha": noise(10), "beta": noise(200_000, seed=1), "gamma": noise(7, 3, seed=2)}

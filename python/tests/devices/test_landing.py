@@ -6,14 +6,13 @@ import zlib
 
 import pytest
 import torch
-from assemble import WRITERS, flipped, raw, saved, storage, tensor, zip_file
-from compare import assert_same
-from support import KIB, diagnosis, large_state, noise, sample_state, torch_load
+from support import fake
+from support.assemble import WRITERS, flipped, raw, saved, storage, tensor, zip_file
+from support.common import KIB, diagnosis, large_state, noise, sample_state, torch_load
+from support.compare import assert_same
+from support.models import TiedNet, assert_computes_like, assert_lands, registered
 
 import tensorlift
-
-from . import fake
-from .models import TiedNet, assert_computes_like, assert_lands, registered
 
 both_modes = pytest.mark.parametrize("weights_only", [True, False], ids=["safe", "unsafe"])
 COMMON_DTYPES = [

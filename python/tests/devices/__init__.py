@@ -1,1 +1,0 @@
-"""Tests of loading onto devices other than the CPU. conftest.py says how they run."""

@@ -1,0 +1,60 @@
+"""python -m tensorlift."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from support.assemble import retagged, saved
+from support.common import HANG_SECONDS, MIB
+
+PROGRAM = """
+import json, sys, torch
+import neighbour
+state = torch.load(sys.argv[1])
+torch.save(state, "copy.pt")
+print(json.dumps([__name__, sys.argv[2:], str(state.device)]))
+sys.exit(3)
+"""
+
+
+def run(folder, *arguments):
+    command = [sys.executable, "-m", "tensorlift", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=HANG_SECONDS)
+
+
+@pytest.mark.parametrize("form", ["script", "module", "command"])
+def test_a_program_runs_as_under_python(tmp_path, write, monkeypatch, form):
+    folder = "." if form == "module" else "bin"
+    write(PROGRAM.encode(), f"{folder}/program.py").chmod(0o755)
+    write(b"", f"{folder}/neighbour.py")
+    write(retagged(saved(torch.zeros(MIB)), "cuda:0"), "m\x1b.pt")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    program = {"script": ["bin/program.py"], "module": ["-m", "program"], "command": ["program.py"]}
+    own = ["--device", "x", "-m", "--", "--report"]
+
+    result = run(tmp_path, "--device", "cpu", "--report", *program[form], "m\x1b.pt", *own)
+
+    assert result.returncode == 3, result.stderr
+    assert json.loads(result.stdout) == ["__main__", own, "cpu"]
+    assert re.search(r"load m\S+\.pt: 4\.0 MiB to cpu in [\d.]+ s, [\d.]+ GB/s", result.stderr)
+    assert "save copy.pt: 4.0 MiB" in result.stderr
+    assert re.search(r"peak host RAM: [\d,.]+ MiB", result.stderr)
+    assert "\x1b" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ([], 2, "give a script"),
+        (["absent.py"], 2, "no script or command named 'absent.py'"),
+        (["--device", "cuda:99", "-m", "this"], 1, "is not available"),
+    ],
+)
+def test_a_bad_command_line_gets_a_message(tmp_path, arguments, status, words):
+    result = run(tmp_path, *arguments)
+    assert (result.returncode, result.stdout) == (status, "")
+    assert words in result.stderr
+    assert "Traceback" not in result.stderr
