@@ -2,13 +2,13 @@
 
 import importlib.util
 import os
-import sys
 from pathlib import Path
 
 import manual
 import pytest
 import torch
 from support import cuda_substitute, fake
+from support.cuda_substitute import harness
 
 GUIDE = manual.ROOT / "docs" / "guide.md"
 TESTS = Path(__file__).resolve().parents[1]
@@ -41,11 +41,7 @@ def with_directml():
 def with_cuda(tmp_path_factory):
     if torch.cuda.is_available() and not cuda_substitute.is_active():
         return os.environ
-    if torch.version.cuda is None or sys.platform != "linux":
-        reason = f"the substitute needs torch for CUDA on Linux, not {torch.__version__} here"
-        if "substitute" in os.environ.get("TENSORLIFT_TEST_REQUIRE", "").split(","):
-            pytest.fail(f"it is required, but {reason}", pytrace=False)
-        pytest.skip(reason)
+    harness.skip_if_impossible()
     # Python imports this as it starts, so the example needs no line of the tests' own.
     folder = tmp_path_factory.mktemp("site")
     (folder / "sitecustomize.py").write_text(f"import {cuda_substitute.__name__}.operators\n")

@@ -44,12 +44,16 @@ def _batch_name(item):
     return "test_gpu" if item.path.match(_ON_ANY_GPU) and not torch.cuda.is_available() else None
 
 
-def _child_environment(folder):
+def skip_if_impossible():
     if torch.version.cuda is None or sys.platform != "linux":
         reason = f"the substitute needs torch for CUDA on Linux, not {torch.__version__} here"
         if "substitute" in os.environ.get("TENSORLIFT_TEST_REQUIRE", "").split(","):
             pytest.fail(f"it is required, but {reason}", pytrace=False)
         pytest.skip(reason)
+
+
+def _child_environment(folder):
+    skip_if_impossible()
     return {**environment(), MISUSE_LOG_VARIABLE: str(folder / "misuses.txt")}
 
 

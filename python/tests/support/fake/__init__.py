@@ -12,7 +12,6 @@ import types
 from pathlib import Path
 
 import torch
-from torch.utils import cpp_extension
 
 DEVICE_COUNT = 2
 UNLIMITED = 2**63 - 1
@@ -69,6 +68,8 @@ class Panel(ctypes.Structure):
 
 @functools.cache
 def _library():
+    from torch.utils import cpp_extension  # Importing it can initialise CUDA.
+
     source = Path(__file__).with_name("device.cpp")
     code = source.read_bytes() + source.with_name("operators.h").read_bytes()
     digest = hashlib.sha256(code).hexdigest()[:16]
