@@ -23,22 +23,25 @@ add_library(tensorlift STATIC
   devices/cuda_gpu.cpp
   devices/device_name.cpp
   devices/registry.cpp
-  formats/arrays.cpp
+  formats/context.cpp
   formats/diagnosis.cpp
-  formats/index.cpp
   formats/json.cpp
-  formats/legacy.cpp
-  formats/link.cpp
-  formats/manifest.cpp
+  formats/legacy/reader.cpp
   formats/open.cpp
-  formats/rebuild.cpp
-  formats/safetensors.cpp
-  formats/safetensors_writer.cpp
-  formats/sharded.cpp
-  formats/tar.cpp
-  formats/zip.cpp
-  formats/zip_archive.cpp
-  formats/zip_writer.cpp
+  formats/readers.cpp
+  formats/safetensors/reader.cpp
+  formats/safetensors/writer.cpp
+  formats/sharded/reader.cpp
+  formats/tar/reader.cpp
+  formats/torch_pickle.cpp
+  formats/zip/archive.cpp
+  formats/zip/diagnosis.cpp
+  formats/zip/reader.cpp
+  formats/zip/writer.cpp
+  manifest/arrays.cpp
+  manifest/index.cpp
+  manifest/manifest.cpp
+  manifest/rebuild.cpp
   pickle/cost_meter.cpp
   pickle/graph.cpp
   pickle/reader.cpp
@@ -93,11 +96,12 @@ else()
   message(FATAL_ERROR "tensorlift builds on Linux and Windows only")
 endif()
 
-# Header-only fmt costs seconds in every translation unit, so each folder is compiled as one.
+# Header-only fmt costs seconds in every translation unit, so each stage is compiled as one,
+# with its subfolders.
 set_target_properties(tensorlift PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 get_target_property(sources tensorlift SOURCES)
 foreach(source IN LISTS sources)
-  cmake_path(GET source PARENT_PATH folder)
+  string(REGEX MATCH "^[^/]+" folder ${source})
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
 

@@ -58,6 +58,7 @@ add_executable(tensorlift_tests
   placement_test.cpp
   pool_test.cpp
   save_test.cpp
+  siblings_test.cpp
   substitute_test.cpp
   transfer_test.cpp)
 target_link_libraries(tensorlift_tests PRIVATE tensorlift_conformance tensorlift_substitute)

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "formats/manifest.h"
+#include "manifest/manifest.h"
 
 namespace tensorlift {
 

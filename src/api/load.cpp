@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "base/dtype_traits.h"
-#include "formats/rebuild.h"
+#include "manifest/rebuild.h"
 #include "plan/plan.h"
 #include "transfer/compare.h"
 #include "transfer/transfer.h"

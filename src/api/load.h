@@ -1,7 +1,7 @@
 // A whole load for C++ callers: select, place, open devices, allocate, transfer.
 #pragma once
 
-#include "formats/index.h"
+#include "manifest/index.h"
 #include "tensorlift/checkpoint.h"
 
 namespace tensorlift {

@@ -1,6 +1,7 @@
 #include "api/save.h"
 
-#include "formats/zip_writer.h"
+#include "formats/safetensors/writer.h"
+#include "formats/zip/writer.h"
 
 namespace tensorlift {
 

@@ -1,9 +1,10 @@
 // Writes buffers as a checkpoint. Each function sets the flows' destinations, and commits the file.
 #pragma once
 
+#include <map>
 #include <string_view>
 
-#include "formats/arrays.h"
+#include "manifest/arrays.h"
 #include "transfer/drain.h"
 
 namespace tensorlift {

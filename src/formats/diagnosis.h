@@ -1,9 +1,10 @@
-// Says what a file is when it is not a checkpoint. Each function throws.
+// Says what a file is when it is not a checkpoint.
 #pragma once
 
+#include <cstdint>
+#include <string>
 #include <string_view>
 
-#include "formats/zip_archive.h"
 #include "tensorlift/source.h"
 
 namespace tensorlift {
@@ -11,13 +12,12 @@ namespace tensorlift {
 // For a file that no reader recognises. `head` is its first bytes.
 [[noreturn]] void diagnose_unknown(const Source& source, std::string_view head);
 
-// For a file that starts as a zip archive, and has no directory.
-[[noreturn]] void diagnose_cut_zip(const Source& source);
-
-// For a whole zip archive that torch did not write.
-[[noreturn]] void diagnose_foreign_zip(const ZipArchive& archive);
-
 // Whether `name` ends as checkpoints usually do.
 bool has_checkpoint_suffix(std::string_view name);
+
+bool is_all_zero(std::string_view bytes);
+
+// The last `size_bytes` of the source, or all of a shorter one.
+std::string read_tail(const Source& source, std::uint64_t size_bytes);
 
 }  // namespace tensorlift

@@ -1,30 +1,24 @@
 #include "formats/open.h"
 
 #include <algorithm>
-#include <array>
 
+#include "base/fail.h"
 #include "base/path.h"
 #include "formats/diagnosis.h"
 #include "formats/readers.h"
-#include "source/cursor.h"
 
 namespace tensorlift {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::string read_head(const Source& source) {
-  return read_range(source, 0, std::min<std::uint64_t>(source.size(), kHeadBytes), "the file");
-}
-
-bool is_index(std::string_view head) {
-  return looks_like_json(head) && !looks_like_safetensors(head) && head.size() > 8 &&
-         head[7] != '\0';
-}
-
-std::shared_ptr<Manifest> manifest_for(const Source& source) {
+std::shared_ptr<const Manifest> read_manifest(const std::shared_ptr<Source>& source,
+                                              const OpenSibling* opener,
+                                              const OpenOptions& options) {
+  if (!source) fail(ErrorKind::invalid_argument, "the source is null");
   auto manifest = std::make_shared<Manifest>();
-  manifest->name = source.name();
+  manifest->name = source->name();
+  read_checkpoint({*manifest, source, options, opener});
   return manifest;
 }
 
@@ -59,40 +53,15 @@ std::string choose_checkpoint(const std::vector<std::string>& names) {
   return candidates[0];
 }
 
-void read_single(Manifest& manifest, const std::shared_ptr<Source>& source,
-                 const OpenOptions& options) {
-  manifest.sources.push_back(source);
-  naming_file(source->name(), [&] {
-    const std::string head = read_head(*source);
-    if (looks_like_safetensors(head)) return read_safetensors(manifest, *source);
-    if (head.starts_with(kZipSignature)) return read_zip(manifest, *source, options);
-    if (looks_like_legacy(head)) return read_legacy(manifest, *source);
-    if (looks_like_tar(head)) return read_tar(manifest, *source);
-    if (is_index(head)) {
-      fail(ErrorKind::unsupported,
-           "this is JSON, not a checkpoint; if it is a shard index, open it by its path");
-    }
-    diagnose_unknown(*source, head);
-  });
-}
-
 std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& source,
                                               const OpenOptions& options) {
-  if (!source) fail(ErrorKind::invalid_argument, "the source is null");
-  auto manifest = manifest_for(*source);
-  read_single(*manifest, source, options);
-  return manifest;
+  return read_manifest(source, nullptr, options);
 }
 
 std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& source,
                                               const OpenSibling& open_sibling,
                                               const OpenOptions& options) {
-  return naming_file(source->name(), [&]() -> std::shared_ptr<const Manifest> {
-    if (!is_index(read_head(*source))) return open_manifest(source, options);
-    auto manifest = manifest_for(*source);
-    read_sharded(*manifest, *source, open_sibling, options);
-    return manifest;
-  });
+  return read_manifest(source, &open_sibling, options);
 }
 
 std::shared_ptr<const Manifest> open_manifest(const fs::path& path, const OpenOptions& options) {

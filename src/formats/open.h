@@ -2,21 +2,17 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <memory>
 
-#include "formats/manifest.h"
+#include "formats/context.h"
 
 namespace tensorlift {
-
-// Opens the file of a relative name, with forward slashes, beside a shard index. Null if absent.
-using OpenSibling = std::function<std::shared_ptr<Source>(const std::string& name)>;
 
 // The one checkpoint among a folder's files. Where the Hugging Face names offer a choice, it is
 // theirs.
 std::string choose_checkpoint(const std::vector<std::string>& names);
 
-// The source may be a shard index.
+// For a source with files beside it, which a shard index needs.
 std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& source,
                                               const OpenSibling& open_sibling,
                                               const OpenOptions& options);

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/text.h"
-#include "formats/index.h"
+#include "manifest/index.h"
 
 namespace tensorlift {
 namespace {

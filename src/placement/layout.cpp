@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "base/dtype_traits.h"
-#include "formats/index.h"
+#include "manifest/index.h"
 
 namespace tensorlift {
 namespace {

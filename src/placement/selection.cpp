@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "formats/index.h"
+#include "manifest/index.h"
 
 namespace tensorlift {
 namespace {

@@ -7,7 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "formats/manifest.h"
+#include "manifest/manifest.h"
 
 namespace tensorlift {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "formats/arrays.h"
-#include "formats/index.h"
+#include "manifest/arrays.h"
+#include "manifest/index.h"
 #include "slicing/gather_source.h"
 
 namespace tensorlift {

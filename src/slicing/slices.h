@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/manifest.h"
+#include "manifest/manifest.h"
 
 namespace tensorlift {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "formats/index.h"
+#include "manifest/index.h"
 #include "plan/sizing.h"
 #include "transfer/convert.h"
 #include "transfer/read_back.h"

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "formats/index.h"
+#include "manifest/index.h"
 #include "plan/plan.h"
 #include "transfer/crew.h"
 

@@ -1,20 +1,19 @@
-// A JSON index whose `weight_map` says which of its sibling files holds each tensor.
+#include "formats/sharded/reader.h"
+
 #include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "base/limits.h"
-#include "base/path.h"
 #include "base/text.h"
-#include "formats/arrays.h"
 #include "formats/json.h"
 #include "formats/readers.h"
+#include "manifest/arrays.h"
 
 namespace tensorlift {
 namespace {
 
-namespace fs = std::filesystem;
 using pickle::Item;
 
 using WeightMap = std::vector<std::pair<std::string, std::string>>;
@@ -41,26 +40,23 @@ WeightMap read_weight_map(const Source& index) {
   return map;
 }
 
-// The name is checked, not where it leads: the Hugging Face cache links each file to a blob
-// outside its folder.
 std::string relative_shard_path(const std::string& name) {
-  const fs::path path = path_from_text(name);
-  if (path.has_root_path() || std::find(path.begin(), path.end(), "..") != path.end() ||
-      name.find('\0') != std::string::npos) {
+  std::optional<std::string> path = path_inside_folder(name);
+  if (!path) {
     fail(ErrorKind::refused, "the index names the shard {}, which is outside its folder",
          quote(name));
   }
-  const std::u8string normal = path.lexically_normal().generic_u8string();
-  return {normal.begin(), normal.end()};
+  return std::move(*path);
 }
 
-Shard read_shard(Manifest& manifest, const std::shared_ptr<Source>& source,
-                 const OpenOptions& options) {
-  read_single(manifest, source, options);
+Shard read_shard(const ReadContext& context) {
+  read_checkpoint(context);
+  const Manifest& manifest = context.manifest;
   Shard shard;
   for (const Item& item : manifest.graph.items(manifest.root)) {
     const auto name = item.key == kNone ? std::nullopt : manifest.graph.as_string(item.key);
-    if (!name) corrupt("the shard {} is not a dict of named tensors", quote(source->name()));
+    if (!name)
+      corrupt("the shard {} is not a dict of named tensors", quote(context.source->name()));
     shard.names.emplace_back(*name);
     shard.items.insert_or_assign(shard.names.back(), item);
   }
@@ -69,14 +65,21 @@ Shard read_shard(Manifest& manifest, const std::shared_ptr<Source>& source,
 
 }  // namespace
 
-bool looks_like_json(std::string_view head) {
+bool looks_like_sharded(std::string_view head) {
+  // A zero there ends a safetensors length, whose first byte may be a brace.
+  if (head.size() <= 8 || head[7] == '\0') return false;
   if (head.starts_with("\xef\xbb\xbf")) head.remove_prefix(3);
   return trim(head).starts_with('{');
 }
 
-void read_sharded(Manifest& manifest, const Source& index, const OpenSibling& open_sibling,
-                  const OpenOptions& options) {
-  const WeightMap weight_map = read_weight_map(index);
+void read_sharded(const ReadContext& context) {
+  if (!context.has_siblings() || context.is_shard) {
+    fail(ErrorKind::unsupported,
+         "this is JSON, not a checkpoint; if it is a shard index, open it by its path");
+  }
+  Manifest& manifest = context.manifest;
+  std::erase(manifest.sources, context.source);  // It holds no data, so it need not stay open.
+  const WeightMap weight_map = read_weight_map(*context.source);
   std::map<std::string, std::string> paths;
   std::map<std::string, std::shared_ptr<Source>> sources;
   for (const auto& [tensor, file] : weight_map) {
@@ -87,14 +90,16 @@ void read_sharded(Manifest& manifest, const Source& index, const OpenSibling& op
   }
   for (const auto& [tensor, file] : weight_map) {
     std::shared_ptr<Source>& source = sources[paths[file]];
-    if (!source) source = open_sibling(paths[file]);
+    if (!source) source = context.open_sibling(paths[file]);
     if (!source) {
       corrupt("the shard {}, which holds tensor {}, is missing; download it into the same folder",
               quote(file), quote(tensor));
     }
   }
   std::map<std::string, Shard> shards;
-  for (const auto& [path, source] : sources) shards[path] = read_shard(manifest, source, options);
+  for (const auto& [path, source] : sources) {
+    shards[path] = read_shard(context.for_shard(path, source));
+  }
   std::unordered_map<std::string_view, const Shard*> shard_of_file;
   for (const auto& [file, path] : paths) shard_of_file[file] = &shards[path];
 

@@ -1,12 +1,12 @@
-// torch's first format: a tar archive with the members `storages`, `tensors` and `pickle`.
+#include "formats/tar/reader.h"
+
 #include <array>
 #include <map>
 #include <unordered_map>
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/link.h"
-#include "formats/readers.h"
+#include "formats/torch_pickle.h"
 #include "pickle/reader.h"
 
 namespace tensorlift {
@@ -203,8 +203,8 @@ bool looks_like_tar(std::string_view head) {
   return head.size() >= 262 && head.substr(257, 5) == "ustar";
 }
 
-void read_tar(Manifest& manifest, const Source& source) {
-  TarReader(manifest, source).run();
+void read_tar(const ReadContext& context) {
+  TarReader(context.manifest, *context.source).run();
 }
 
 }  // namespace tensorlift

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "formats/manifest.h"
+#include "manifest/manifest.h"
 
 namespace tensorlift {
 

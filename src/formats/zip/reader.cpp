@@ -1,13 +1,13 @@
-// torch's zip format, and TorchScript archives, which share it.
+#include "formats/zip/reader.h"
+
 #include <algorithm>
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/diagnosis.h"
-#include "formats/index.h"
-#include "formats/link.h"
-#include "formats/readers.h"
-#include "formats/zip_archive.h"
+#include "formats/torch_pickle.h"
+#include "formats/zip/archive.h"
+#include "formats/zip/diagnosis.h"
+#include "manifest/index.h"
 
 namespace tensorlift {
 namespace {
@@ -201,8 +201,12 @@ class ZipReader {
 
 }  // namespace
 
-void read_zip(Manifest& manifest, const Source& source, const OpenOptions& options) {
-  ZipReader(manifest, source, options).run();
+bool looks_like_zip(std::string_view head) {
+  return head.starts_with(kZipSignature);
+}
+
+void read_zip(const ReadContext& context) {
+  ZipReader(context.manifest, *context.source, context.options).run();
 }
 
 }  // namespace tensorlift

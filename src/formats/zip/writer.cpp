@@ -1,10 +1,10 @@
-#include "formats/zip_writer.h"
+#include "formats/zip/writer.h"
 
 #include <algorithm>
 
 #include "base/bytes.h"
 #include "base/crc32.h"
-#include "formats/zip_archive.h"
+#include "formats/zip/archive.h"
 
 namespace tensorlift {
 namespace {

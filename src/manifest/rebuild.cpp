@@ -1,4 +1,4 @@
-#include "formats/rebuild.h"
+#include "manifest/rebuild.h"
 
 namespace tensorlift {
 namespace {

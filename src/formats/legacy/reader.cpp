@@ -1,10 +1,10 @@
-// torch's format before 1.6: five pickles, then each storage as a count and its elements.
+#include "formats/legacy/reader.h"
+
 #include <unordered_map>
 
 #include "base/text.h"
-#include "formats/index.h"
-#include "formats/link.h"
-#include "formats/readers.h"
+#include "formats/torch_pickle.h"
+#include "manifest/index.h"
 #include "pickle/reader.h"
 
 namespace tensorlift {
@@ -46,7 +46,9 @@ bool looks_like_legacy(std::string_view head) {
          (head.starts_with('\x80') && contains(head.substr(0, 24), kBinaryMagic));
 }
 
-void read_legacy(Manifest& manifest, const Source& source) {
+void read_legacy(const ReadContext& context) {
+  Manifest& manifest = context.manifest;
+  const Source& source = *context.source;
   Cursor cursor(source, 0, source.size(), "the checkpoint");
   read_preamble(cursor);
   const std::size_t first_reference = manifest.references.size();

@@ -1,4 +1,4 @@
-#include "formats/manifest.h"
+#include "manifest/manifest.h"
 
 #include <fmt/ranges.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/dtype_traits.h"
 #include "base/limits.h"
-#include "formats/index.h"
+#include "manifest/index.h"
 
 namespace tensorlift {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/link.h"
+#include "formats/torch_pickle.h"
 
 #include <algorithm>
 #include <memory_resource>
@@ -6,7 +6,7 @@
 
 #include "base/dtype_traits.h"
 #include "base/limits.h"
-#include "formats/rebuild.h"
+#include "manifest/rebuild.h"
 #include "pickle/reader.h"
 
 namespace tensorlift {

@@ -1,10 +1,10 @@
-#include "formats/index.h"
+#include "manifest/index.h"
 
 #include <algorithm>
 #include <bit>
 
 #include "base/limits.h"
-#include "formats/rebuild.h"
+#include "manifest/rebuild.h"
 
 namespace tensorlift {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/manifest.h"
+#include "manifest/manifest.h"
 
 namespace tensorlift {
 

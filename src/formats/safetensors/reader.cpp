@@ -1,4 +1,5 @@
-// safetensors: a length, a JSON header of that length, then the tensors back to back.
+#include "formats/safetensors/reader.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -12,9 +13,8 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/warm_heap.h"
-#include "formats/arrays.h"
 #include "formats/json.h"
-#include "formats/readers.h"
+#include "manifest/arrays.h"
 #include "source/cursor.h"
 
 namespace tensorlift {
@@ -110,7 +110,9 @@ bool looks_like_safetensors(std::string_view head) {
          trim(head.substr(kLengthBytes)).starts_with('{');
 }
 
-void read_safetensors(Manifest& manifest, const Source& source) {
+void read_safetensors(const ReadContext& context) {
+  Manifest& manifest = context.manifest;
+  const Source& source = *context.source;
   const auto header_bytes =
       field<std::uint64_t>(read_range(source, 0, kLengthBytes, "a length"), 0);
   // A tensor takes about ten times as much here as in the header.

@@ -1,3 +1,5 @@
+#include "formats/safetensors/writer.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -5,7 +7,6 @@
 
 #include "base/dtype_traits.h"
 #include "base/limits.h"
-#include "formats/arrays.h"
 #include "formats/json.h"
 
 namespace tensorlift {

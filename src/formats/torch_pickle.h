@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "formats/manifest.h"
+#include "manifest/manifest.h"
 #include "source/cursor.h"
 
 namespace tensorlift {

@@ -2,14 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "formats/manifest.h"
-#include "sink/output_file.h"
+#include "manifest/manifest.h"
 
 namespace tensorlift {
 
@@ -30,10 +27,5 @@ NodeId add_array(Manifest& manifest, const Array& array, std::span<const std::in
 
 // Makes the root a dict of `items`, which alternate between keys and values.
 void set_root_dict(Manifest& manifest, std::span<const NodeId> items);
-
-// Writes the header of a safetensors file, and returns where each array's data belongs.
-std::vector<std::uint64_t> write_safetensors_header(
-    const OutputFile& file, std::span<const Array> arrays,
-    const std::map<std::string, std::string>& metadata);
 
 }  // namespace tensorlift

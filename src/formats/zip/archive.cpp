@@ -1,4 +1,4 @@
-#include "formats/zip_archive.h"
+#include "formats/zip/archive.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/diagnosis.h"
+#include "formats/zip/diagnosis.h"
 #include "source/cursor.h"
 
 namespace tensorlift {

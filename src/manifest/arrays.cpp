@@ -1,4 +1,4 @@
-#include "formats/arrays.h"
+#include "manifest/arrays.h"
 
 #include <algorithm>
 

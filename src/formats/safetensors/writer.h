@@ -1,0 +1,20 @@
+// Lays out a safetensors file.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "manifest/arrays.h"
+#include "sink/output_file.h"
+
+namespace tensorlift {
+
+// Writes the header of a safetensors file, and returns where each array's data belongs.
+std::vector<std::uint64_t> write_safetensors_header(
+    const OutputFile& file, std::span<const Array> arrays,
+    const std::map<std::string, std::string>& metadata);
+
+}  // namespace tensorlift

@@ -1,0 +1,13 @@
+// torch's zip format, and TorchScript archives, which share it.
+#pragma once
+
+#include <string_view>
+
+#include "formats/context.h"
+
+namespace tensorlift {
+
+bool looks_like_zip(std::string_view head);
+void read_zip(const ReadContext& context);
+
+}  // namespace tensorlift
