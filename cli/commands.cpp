@@ -6,9 +6,9 @@
 #include <set>
 
 #include "base/fail.h"
-#include "base/path.h"
-#include "base/system.h"
 #include "output.h"
+#include "platform/path.h"
+#include "platform/process.h"
 #include "tensorlift/tensorlift.h"
 
 namespace tensorlift::cli {

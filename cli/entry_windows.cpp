@@ -1,6 +1,6 @@
 // `main` would get its arguments in the ANSI code page, which lacks most characters.
-#include "base/system_windows.h"
 #include "main.h"
+#include "platform/windows/win32.h"
 
 int wmain(int argc, wchar_t** argv) {
   std::vector<std::string> words;

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <system_error>
 
-#include "base/system.h"
+#include "platform/process.h"
 
 namespace tensorlift::cli {
 

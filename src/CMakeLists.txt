@@ -18,9 +18,9 @@ add_library(tensorlift STATIC
   base/thread_pool.cpp
   base/warm_heap.cpp
   devices/cpu.cpp
-  devices/cuda.cpp
-  devices/cuda_driver.cpp
-  devices/cuda_gpu.cpp
+  devices/cuda/device.cpp
+  devices/cuda/driver.cpp
+  devices/cuda/gpu.cpp
   devices/device_name.cpp
   devices/registry.cpp
   formats/context.cpp
@@ -77,20 +77,27 @@ include(devices/vulkan/sources.cmake)
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_sources(tensorlift PRIVATE
-    base/path_linux.cpp
-    base/system_linux.cpp
-    sink/output_file_linux.cpp
-    source/file_source_linux.cpp
-    source/mapping_linux.cpp
-    source/page_cache_linux.cpp
+    platform/linux/file_source.cpp
+    platform/linux/library.cpp
+    platform/linux/mapping.cpp
+    platform/linux/memory.cpp
+    platform/linux/output_file.cpp
+    platform/linux/page_cache.cpp
+    platform/linux/path.cpp
+    platform/linux/process.cpp
+    platform/linux/threads.cpp
   )
 elseif(WIN32)
   target_sources(tensorlift PRIVATE
-    base/path_windows.cpp
-    base/system_windows.cpp
-    sink/output_file_windows.cpp
-    source/file_source_windows.cpp
-    source/file_windows.cpp
+    platform/windows/file.cpp
+    platform/windows/file_source.cpp
+    platform/windows/library.cpp
+    platform/windows/memory.cpp
+    platform/windows/output_file.cpp
+    platform/windows/path.cpp
+    platform/windows/process.cpp
+    platform/windows/threads.cpp
+    platform/windows/win32.cpp
   )
 else()
   message(FATAL_ERROR "tensorlift builds on Linux and Windows only")

@@ -3,7 +3,7 @@
 #include <cerrno>
 
 #include "base/bytes.h"
-#include "base/path.h"
+#include "platform/path.h"
 #include "sink/output_file.h"
 #include "support/file_fixture.h"
 

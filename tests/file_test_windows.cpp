@@ -4,9 +4,10 @@
 #include <thread>
 
 #include "base/bytes.h"
-#include "base/path.h"
-#include "base/system.h"
-#include "base/system_windows.h"
+#include "platform/library.h"
+#include "platform/path.h"
+#include "platform/threads.h"
+#include "platform/windows/win32.h"
 #include "sink/output_file.h"
 #include "support/file_fixture.h"
 #include "support/process.h"

@@ -4,7 +4,8 @@
 #include <mutex>
 #include <set>
 
-#include "base/system.h"
+#include "platform/memory.h"
+#include "platform/threads.h"
 #include "support/file_fixture.h"
 #include "support/read_hook_windows.h"
 #include "support/variable_windows.h"

@@ -7,11 +7,11 @@
 
 #include "api/load.h"
 #include "base/dtype_traits.h"
-#include "base/path.h"
 #include "devices/backends.h"
 #include "formats/json.h"
 #include "formats/safetensors/writer.h"
 #include "plan/plan.h"
+#include "platform/path.h"
 #include "sink/gather.h"
 #include "transfer/transfer.h"
 

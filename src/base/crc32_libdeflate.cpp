@@ -1,7 +1,7 @@
 #include <libdeflate.h>
 
 #include "base/crc32.h"
-#include "base/system.h"
+#include "platform/library.h"
 
 namespace tensorlift {
 namespace {

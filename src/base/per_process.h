@@ -4,7 +4,7 @@
 #include <atomic>
 #include <memory>
 
-#include "base/system.h"
+#include "platform/process.h"
 
 namespace tensorlift {
 

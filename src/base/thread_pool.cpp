@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "base/per_process.h"
+#include "platform/process.h"
+#include "platform/threads.h"
 
 namespace tensorlift {
 namespace {

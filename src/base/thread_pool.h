@@ -5,7 +5,7 @@
 #include <functional>
 #include <future>
 
-#include "base/system.h"
+#include "platform/process.h"
 
 namespace tensorlift {
 

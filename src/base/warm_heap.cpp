@@ -1,4 +1,6 @@
 #include "base/warm_heap.h"
+#include "platform/memory.h"
+#include "platform/threads.h"
 
 #include <algorithm>
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <optional>
 
-#include "base/system.h"
 #include "base/thread_pool.h"
+#include "platform/memory.h"
 
 namespace tensorlift {
 

@@ -1,7 +1,7 @@
 // The C interface to devices, and the device that a table of C callbacks makes.
-#include "base/system.h"
 #include "c_api/boundary.h"
 #include "devices/device_name.h"
+#include "platform/memory.h"
 
 namespace tensorlift::c {
 namespace {

@@ -2,9 +2,9 @@
 #include <deque>
 #include <unordered_map>
 
-#include "base/path.h"
 #include "c_api/boundary.h"
 #include "devices/device_name.h"
+#include "platform/path.h"
 
 namespace tensorlift::c {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/system.h"
+#include "platform/memory.h"
 #include "tensorlift/device.h"
 
 namespace tensorlift {

@@ -3,6 +3,8 @@
 
 #include "base/fail.h"
 #include "devices/backends.h"
+#include "platform/memory.h"
+#include "platform/threads.h"
 
 namespace tensorlift {
 namespace {

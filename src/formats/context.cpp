@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/fail.h"
-#include "base/path.h"
+#include "platform/path.h"
 
 namespace tensorlift {
 

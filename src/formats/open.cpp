@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/path.h"
 #include "formats/diagnosis.h"
 #include "formats/readers.h"
+#include "platform/path.h"
 
 namespace tensorlift {
 namespace {

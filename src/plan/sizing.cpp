@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "platform/threads.h"
 #include "source/extent.h"
 
 namespace tensorlift {

@@ -1,4 +1,5 @@
-// A file being written, by any number of threads, at positions of their choice.
+// A file being written, by any number of threads, at positions of their choice. Each folder of
+// platform/ implements it.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,5 @@
-// What reading a file comes to on every system. Each system derives from it, and defines
-// `open_file` and `open_descriptor`.
+// What reading a file comes to on every system. Each folder of platform/ derives from it, and
+// defines `open_file` and `open_descriptor`.
 #pragma once
 
 #include <atomic>

@@ -7,8 +7,8 @@
 #include <memory>
 
 #include "base/crc32.h"
-#include "base/system.h"
 #include "plan/plan.h"
+#include "platform/memory.h"
 #include "transfer/ring.h"
 
 namespace tensorlift {

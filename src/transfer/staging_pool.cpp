@@ -7,6 +7,7 @@
 
 #include "base/per_process.h"
 #include "devices/backends.h"
+#include "platform/memory.h"
 #include "tensorlift/error.h"
 
 namespace tensorlift {

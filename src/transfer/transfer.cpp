@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/crc32.h"
-#include "base/system.h"
 #include "base/thread_pool.h"
+#include "platform/memory.h"
 #include "transfer/worker.h"
 
 namespace tensorlift {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/crc32.h"
-#include "base/system.h"
+#include "platform/memory.h"
 #include "transfer/convert.h"
 
 namespace tensorlift {

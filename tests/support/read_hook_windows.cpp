@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <winternl.h>
 
-#include "base/system.h"
+#include "platform/library.h"
 
 namespace tensorlift::test {
 namespace {

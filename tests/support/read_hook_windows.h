@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "base/system_windows.h"
+#include "platform/windows/win32.h"
 
 namespace tensorlift::test {
 

@@ -1,7 +1,7 @@
 // Sets an environment variable, for this process and its children, while the object lives.
 #pragma once
 
-#include "base/system_windows.h"
+#include "platform/windows/win32.h"
 
 namespace tensorlift::test {
 

@@ -6,9 +6,9 @@
 #include <span>
 #include <thread>
 
-#include "base/system.h"
 #include "devices/d3d12/platform.h"
 #include "devices/d3d12/result.h"
+#include "platform/library.h"
 
 #define VK_NO_PROTOTYPES
 #define VKD3D_NO_PROTOTYPES

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <utility>
 
-#include "base/system.h"
 #include "devices/d3d12/platform.h"
 #include "devices/d3d12/result.h"
+#include "platform/library.h"
 // It needs windows.h, which api.h includes.
 #include <dxgi1_6.h>
 

@@ -3,16 +3,10 @@
 #include <optional>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "platform/library.h"
 
 namespace tensorlift::vulkan {
 namespace {
-
-#ifdef _WIN32
-constexpr const char* kLoaderName = "vulkan-1.dll";
-#else
-constexpr const char* kLoaderName = "libvulkan.so.1";
-#endif
 
 template <class Function>
 Function required(PFN_vkVoidFunction found, const char* name) {
@@ -60,7 +54,7 @@ DeviceApi::DeviceApi(const InstanceApi& instance, VkDevice device, bool external
 PFN_vkGetInstanceProcAddr system_loader() {
   try {
     return reinterpret_cast<PFN_vkGetInstanceProcAddr>(
-        SharedLibrary(kLoaderName).symbol("vkGetInstanceProcAddr"));
+        SharedLibrary(vulkan_loader_name()).symbol("vkGetInstanceProcAddr"));
   } catch (const Error& error) {
     fail(ErrorKind::unavailable, "the Vulkan loader did not load ({})", error.what());
   }

@@ -5,8 +5,8 @@
 #include <optional>
 #include <span>
 
-#include "base/system.h"
 #include "devices/vulkan/allocation.h"
+#include "platform/memory.h"
 
 namespace tensorlift::vulkan {
 

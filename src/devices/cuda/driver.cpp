@@ -1,9 +1,9 @@
-#include "devices/cuda_driver.h"
+#include "devices/cuda/driver.h"
 
 #include <string>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "platform/library.h"
 
 namespace tensorlift::cuda {
 namespace {

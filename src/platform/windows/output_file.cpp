@@ -3,10 +3,10 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "base/path.h"
+#include "platform/path.h"
+#include "platform/windows/file.h"
 #include "sink/output_file.h"
 #include "source/file_source.h"
-#include "source/file_windows.h"
 
 namespace tensorlift {
 namespace {

@@ -1,4 +1,4 @@
-#include "source/page_cache_linux.h"
+#include "platform/linux/page_cache.h"
 
 #include <sys/mman.h>
 #include <sys/uio.h>

@@ -2,9 +2,9 @@
 #include <mutex>
 
 #include "base/fail.h"
-#include "base/path.h"
+#include "platform/path.h"
+#include "platform/windows/file.h"
 #include "source/file_source.h"
-#include "source/file_windows.h"
 #include "tensorlift/options.h"
 
 namespace tensorlift {

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "source/descriptor_linux.h"
+#include "platform/linux/descriptor.h"
 
 namespace tensorlift {
 

@@ -1,5 +1,5 @@
+#include "platform/path.h"
 #include "base/fail.h"
-#include "base/path.h"
 
 namespace tensorlift {
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "base/system_windows.h"
+#include "platform/windows/win32.h"
 #include "tensorlift/source.h"
 
 namespace tensorlift {

@@ -1,4 +1,4 @@
-#include "source/file_windows.h"
+#include "platform/windows/file.h"
 
 #include <algorithm>
 

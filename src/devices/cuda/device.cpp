@@ -7,7 +7,8 @@
 
 #include "base/fail.h"
 #include "devices/backends.h"
-#include "devices/cuda_gpu.h"
+#include "devices/cuda/gpu.h"
+#include "platform/memory.h"
 
 namespace tensorlift {
 namespace {

@@ -1,4 +1,4 @@
-#include "source/mapping_linux.h"
+#include "platform/linux/mapping.h"
 
 #include <pthread.h>
 #include <sys/mman.h>

@@ -1,8 +1,8 @@
 #include <memory>
 
-#include "base/path.h"
-#include "base/system_windows.h"
 #include "base/text.h"
+#include "platform/path.h"
+#include "platform/windows/win32.h"
 
 namespace tensorlift {
 namespace {
@@ -25,23 +25,6 @@ bool names_a_pipe(std::wstring_view extended) {
 }
 
 }  // namespace
-
-std::string to_utf8(std::wstring_view text) {
-  std::string narrow(text.size() * 3, '\0');
-  const int size =
-      WideCharToMultiByte(CP_UTF8, 0, text.data(), static_cast<int>(text.size()), narrow.data(),
-                          static_cast<int>(narrow.size()), nullptr, nullptr);
-  narrow.resize(static_cast<std::size_t>(size));
-  return narrow;
-}
-
-std::wstring to_wide(std::string_view text) {
-  std::wstring wide(text.size(), L'\0');
-  const int size = MultiByteToWideChar(CP_UTF8, 0, text.data(), static_cast<int>(text.size()),
-                                       wide.data(), static_cast<int>(wide.size()));
-  wide.resize(static_cast<std::size_t>(size));
-  return wide;
-}
 
 std::wstring extended_path(const fs::path& path) {
   if (path.native().starts_with(kExtendedPrefix)) return path.native();

@@ -5,10 +5,10 @@
 #include <mutex>
 
 #include "base/fail.h"
-#include "source/descriptor_linux.h"
+#include "platform/linux/descriptor.h"
+#include "platform/linux/mapping.h"
+#include "platform/linux/page_cache.h"
 #include "source/file_source.h"
-#include "source/mapping_linux.h"
-#include "source/page_cache_linux.h"
 
 namespace tensorlift {
 namespace {

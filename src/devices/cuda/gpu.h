@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "devices/cuda_driver.h"
+#include "devices/cuda/driver.h"
 
 namespace tensorlift::cuda {
 

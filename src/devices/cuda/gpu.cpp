@@ -1,4 +1,4 @@
-#include "devices/cuda_gpu.h"
+#include "devices/cuda/gpu.h"
 
 #include <map>
 

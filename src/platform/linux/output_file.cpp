@@ -4,8 +4,8 @@
 #include <cstdio>
 
 #include "base/fail.h"
+#include "platform/linux/descriptor.h"
 #include "sink/output_file.h"
-#include "source/descriptor_linux.h"
 #include "source/file_source.h"
 
 namespace tensorlift {
