@@ -45,6 +45,7 @@ add_library(tensorlift STATIC
   pickle/cost_meter.cpp
   pickle/graph.cpp
   pickle/reader.cpp
+  placement/advice.cpp
   placement/destinations.cpp
   placement/layout.cpp
   placement/map_location.cpp
@@ -58,6 +59,7 @@ add_library(tensorlift STATIC
   source/extent.cpp
   source/file_source.cpp
   source/memory_source.cpp
+  source/spool.cpp
   transfer/compare.cpp
   transfer/convert.cpp
   transfer/convert_${vectors}.cpp
@@ -85,6 +87,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     platform/linux/page_cache.cpp
     platform/linux/path.cpp
     platform/linux/process.cpp
+    platform/linux/temporary_file.cpp
     platform/linux/threads.cpp
   )
 elseif(WIN32)
@@ -96,6 +99,7 @@ elseif(WIN32)
     platform/windows/output_file.cpp
     platform/windows/path.cpp
     platform/windows/process.cpp
+    platform/windows/temporary_file.cpp
     platform/windows/threads.cpp
     platform/windows/win32.cpp
   )

@@ -40,6 +40,7 @@ add_library(tensorlift_conformance OBJECT
 target_link_libraries(tensorlift_conformance PUBLIC tensorlift_fixtures GTest::gtest)
 
 add_executable(tensorlift_tests
+  advice_test.cpp
   builtin_conformance_test.cpp
   cast_test.cpp
   checksum_test.cpp
@@ -59,6 +60,7 @@ add_executable(tensorlift_tests
   pool_test.cpp
   save_test.cpp
   siblings_test.cpp
+  spool_test.cpp
   substitute_test.cpp
   transfer_test.cpp)
 target_link_libraries(tensorlift_tests PRIVATE tensorlift_conformance tensorlift_substitute)

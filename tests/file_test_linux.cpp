@@ -8,6 +8,7 @@
 #include <fstream>
 #include <thread>
 
+#include "platform/path.h"
 #include "support/file_fixture.h"
 #include "support/pread_hook.h"
 
@@ -84,6 +85,12 @@ TEST_F(File, APipeLoads) {
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
   const std::jthread writer([&] { std::ofstream(pipe, std::ios::binary) << bytes; });
   EXPECT_TRUE(holds(Checkpoint::open(pipe).load(), arrays));
+}
+
+TEST_F(File, APipeIsKnownWithoutWaitingForAWriter) {
+  const std::string pipe = folder.path() / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  EXPECT_TRUE(is_pipe(pipe));
 }
 
 TEST_F(File, APreservedSourceOutlastsARewrite) {

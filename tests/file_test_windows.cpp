@@ -154,6 +154,17 @@ TEST_F(File, ANamedPipeLoads) {
   }
 }
 
+TEST_F(File, APipeIsKnownWithoutConnectingToIt) {
+  const std::wstring name = LR"(\\.\pipe\)" + folder.path().filename().native();
+  EXPECT_FALSE(is_pipe(name));
+  const Handle pipe(CreateNamedPipeW(name.c_str(), PIPE_ACCESS_OUTBOUND, 0, 1, 0, 0, 0, nullptr));
+  EXPECT_TRUE(is_pipe(name));
+  const Handle only_client(
+      CreateFileW(name.c_str(), GENERIC_READ, 0, nullptr, OPEN_EXISTING, 0, nullptr));
+  EXPECT_TRUE(only_client.valid());
+  EXPECT_TRUE(is_pipe(name));
+}
+
 TEST_F(File, AnAnonymousPipeLoads) {
   HANDLE from = nullptr;
   HANDLE to = nullptr;

@@ -12,8 +12,9 @@ target_sources(tensorlift_tests PRIVATE
   file_test_linux.cpp
   pool_test_linux.cpp
   support/pread_hook.cpp
-  support/process_linux.cpp)
-set_target_properties(tensorlift_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 13)
+  support/process_linux.cpp
+  support/variable_linux.cpp)
+set_target_properties(tensorlift_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 15)
 target_link_options(tensorlift_tests PRIVATE LINKER:--wrap=pread)
 
 # The conformance suite again, on the machine's own driver. It skips where there is no GPU.

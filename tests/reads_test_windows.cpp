@@ -8,7 +8,7 @@
 #include "platform/threads.h"
 #include "support/file_fixture.h"
 #include "support/read_hook_windows.h"
-#include "support/variable_windows.h"
+#include "support/variable.h"
 
 namespace tensorlift::test {
 namespace {

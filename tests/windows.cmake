@@ -9,7 +9,8 @@ add_custom_target(tensorlift_cli_copy COMMAND ${CMAKE_COMMAND} -E copy_if_differ
 add_dependencies(tensorlift_cli_copy tensorlift_cli tensorlift_substitute)
 add_dependencies(tensorlift_tests tensorlift_cli_copy)
 
-target_sources(tensorlift_tests PRIVATE file_test_windows.cpp support/process_windows.cpp)
+target_sources(tensorlift_tests PRIVATE
+  file_test_windows.cpp support/process_windows.cpp support/variable_windows.cpp)
 if(MINGW)  # Microsoft's linker has no --wrap.
   target_sources(tensorlift_tests PRIVATE reads_test_windows.cpp support/read_hook_windows.cpp)
   target_link_libraries(tensorlift_tests PRIVATE ntdll)

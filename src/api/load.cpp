@@ -1,12 +1,11 @@
 #include "api/load.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <chrono>
 
 #include "base/dtype_traits.h"
 #include "manifest/rebuild.h"
+#include "placement/advice.h"
 #include "plan/plan.h"
 #include "transfer/compare.h"
 #include "transfer/transfer.h"
@@ -43,15 +42,11 @@ std::vector<const Entry*> wanted_entries(const Manifest& manifest, const LoadOpt
 
 [[noreturn]] void absent_device(const Manifest& manifest, const Error& cause) {
   std::vector<std::string> present;
-  std::string best;  // The first of the first kind that is not the CPU.
   for (const BackendInfo& backend : list_backends()) {
     for (const DeviceInfo& device : backend.devices) present.push_back(device.name);
-    if (!backend.devices.empty() && (best.empty() || best == "cpu")) best = backend.devices[0].name;
   }
-  fail(ErrorKind::unavailable,
-       "{}; the file was saved from {}, and the devices here are {}; load it with map_location "
-       "\"{}\" (--device {})",
-       cause.what(), quote_list(manifest.locations), fmt::join(present, ", "), best, best);
+  fail(ErrorKind::unavailable, "{}; {} (--device {})", cause.what(),
+       absent_device_advice(manifest.locations, present), present.size() > 1 ? present[1] : "cpu");
 }
 
 // Opens the devices in use. Spellings of one device, such as "cuda" and "cuda:0", become one.

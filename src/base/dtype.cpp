@@ -1,5 +1,8 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "base/bytes.h"
 #include "base/dtype_traits.h"
@@ -85,6 +88,17 @@ std::uint64_t packed_bytes(DType dtype, std::uint64_t count) {
   if (dtype == DType::quint4x2) return round_up(count, 2) / 2;
   if (dtype == DType::quint2x4) return round_up(count, 4) / 4;
   return checked_multiply(count, element_bytes(dtype));
+}
+
+void check_cast_target(std::string_view dtype_name) {
+  const std::optional<DType> dtype = parse_dtype(dtype_name);
+  if (dtype && is_cast_target(*dtype)) return;
+  std::vector<std::string_view> names;
+  for (const DTypeTraits& row : kTraits) {
+    if (is_cast_target(row.dtype)) names.push_back(row.name);
+  }
+  fail(ErrorKind::invalid_argument, "cannot cast to {}; dtype takes {} or {}",
+       printable(dtype_name), fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 
 }  // namespace tensorlift

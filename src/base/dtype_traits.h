@@ -40,6 +40,10 @@ constexpr bool is_cast_target(DType dtype) {
   return dtype <= DType::bfloat16;
 }
 
+// Throws `invalid_argument`, and lists the choices, unless this names a dtype that loads can cast
+// to.
+void check_cast_target(std::string_view dtype_name);
+
 constexpr bool is_quantized(DType dtype) {
   return dtype >= DType::qint32 && dtype <= DType::quint2x4;
 }

@@ -128,11 +128,7 @@ class Arranger {
 
 Layout lay_out(const Manifest& manifest, const Selection& selection,
                const Destinations& destinations, const LayoutOptions& options) {
-  if (options.cast && !is_cast_target(*options.cast)) {
-    fail(ErrorKind::invalid_argument,
-         "cannot cast to {}; dtype takes float64, float32, float16 or bfloat16",
-         to_string(*options.cast));
-  }
+  if (options.cast) check_cast_target(to_string(*options.cast));
   Arranger arranger(manifest, options);
   arranger.reserve(selection.references.size());
   for (std::size_t i = 0; i < selection.references.size(); ++i) {

@@ -23,4 +23,12 @@ PathKind kind_of(const std::filesystem::path& path);
 // The names in `folder`, as text, in no order.
 std::vector<std::string> list_folder(const std::filesystem::path& folder);
 
+// Neither opens the pipe nor connects to it, which would use up its writer. False where the path is
+// absent.
+bool is_pipe(const std::filesystem::path& path);
+
+// Where data goes that must not sit in RAM: TMPDIR, unless that is unset or empty; then /var/tmp,
+// or on Windows the user's temporary folder.
+std::filesystem::path temporary_folder();
+
 }  // namespace tensorlift

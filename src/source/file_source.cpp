@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <random>
-#include <vector>
 
 #include "base/fail.h"
 
@@ -83,16 +82,6 @@ std::shared_ptr<std::byte> FileSource::map() const {
 std::string temporary_name() {
   std::random_device random;
   return fmt::format(".tensorlift-{:08x}{:08x}.tmp", random(), random());
-}
-
-void copy_stream(const std::function<std::size_t(std::span<std::byte>)>& read,
-                 const std::function<void(std::uint64_t, std::span<const std::byte>)>& write) {
-  std::vector<std::byte> buffer(std::size_t{64} << 10);
-  std::uint64_t offset = 0;
-  while (const std::size_t count = read(buffer)) {
-    write(offset, std::span(buffer).first(count));
-    offset += count;
-  }
 }
 
 }  // namespace tensorlift

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
 
 #include "tensorlift/source.h"
 
@@ -60,9 +59,5 @@ class FileSource : public Source {
 
 // A file name that is unlikely to be taken.
 std::string temporary_name();
-
-// Copies a stream. `read` returns a count, zero at the end; `write` takes the offset too.
-void copy_stream(const std::function<std::size_t(std::span<std::byte>)>& read,
-                 const std::function<void(std::uint64_t, std::span<const std::byte>)>& write);
 
 }  // namespace tensorlift

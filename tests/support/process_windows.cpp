@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "support/process.h"
-#include "support/variable_windows.h"
+#include "support/variable.h"
 
 namespace tensorlift::test {
 

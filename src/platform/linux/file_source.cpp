@@ -1,7 +1,6 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <mutex>
 
 #include "base/fail.h"
@@ -9,6 +8,7 @@
 #include "platform/linux/mapping.h"
 #include "platform/linux/page_cache.h"
 #include "source/file_source.h"
+#include "source/spool.h"
 
 namespace tensorlift {
 namespace {
@@ -95,27 +95,11 @@ class LinuxFile final : public FileSource {
   mutable std::weak_ptr<Mapping> preserved_;
 };
 
-// Copies a pipe into a nameless file. /var/tmp is on disk where /tmp is often in RAM.
-Descriptor spool(const Descriptor& pipe) {
-  const char* chosen = secure_getenv("TMPDIR");
-  const std::string folder = chosen != nullptr ? chosen : "/var/tmp";
-  const std::string action = "cannot copy the pipe to a file in " + printable(folder);
-  std::string path = folder + "/tensorlift-XXXXXX";
-  Descriptor file(mkostemp(path.data(), O_CLOEXEC));
-  if (!file.valid()) fail_system(errno, action);
-  unlink(path.c_str());
-
-  copy_stream(
-      [&](std::span<std::byte> out) {
-        const ssize_t count =
-            retry_interrupted([&] { return read(pipe.number(), out.data(), out.size()); });
-        if (count < 0) fail_system(errno, "cannot read the pipe");
-        return static_cast<std::size_t>(count);
-      },
-      [&](std::uint64_t offset, std::span<const std::byte> bytes) {
-        write_all(file, offset, bytes, action);
-      });
-  return file;
+std::size_t read_pipe(const Descriptor& pipe, std::span<std::byte> out) {
+  const ssize_t count =
+      retry_interrupted([&] { return read(pipe.number(), out.data(), out.size()); });
+  if (count < 0) fail_system(errno, "cannot read the pipe");
+  return static_cast<std::size_t>(count);
 }
 
 std::shared_ptr<Source> adopt(Descriptor file, std::uint64_t start, std::string name) {
@@ -123,10 +107,10 @@ std::shared_ptr<Source> adopt(Descriptor file, std::uint64_t start, std::string 
   const mode_t mode = status_of(file).st_mode;
   if (S_ISDIR(mode)) fail_system(EISDIR, "cannot open the file");
   if (S_ISFIFO(mode) || S_ISSOCK(mode)) {
-    file = spool(file);
-  } else if (!S_ISREG(mode)) {
-    fail(ErrorKind::unsupported, "this is a device node, not a file or a pipe");
+    return spool([&](std::span<std::byte> out) { return read_pipe(file, out); }, std::move(name),
+                 start);
   }
+  if (!S_ISREG(mode)) fail(ErrorKind::unsupported, "this is a device node, not a file or a pipe");
   return std::make_shared<LinuxFile>(std::move(file), start, std::move(name));
 }
 

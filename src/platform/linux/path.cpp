@@ -1,4 +1,7 @@
 #include "platform/path.h"
+
+#include <cstdlib>
+
 #include "base/fail.h"
 
 namespace tensorlift {
@@ -29,6 +32,16 @@ std::vector<std::string> list_folder(const fs::path& folder) {
   }
   if (failure) fail_system(failure.value(), "cannot list the folder");
   return names;
+}
+
+bool is_pipe(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::is_fifo(path, unreadable);
+}
+
+fs::path temporary_folder() {
+  const char* chosen = secure_getenv("TMPDIR");
+  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";  // /tmp is often in RAM.
 }
 
 }  // namespace tensorlift

@@ -5,6 +5,7 @@
 #include "platform/path.h"
 #include "platform/windows/file.h"
 #include "source/file_source.h"
+#include "source/spool.h"
 #include "tensorlift/options.h"
 
 namespace tensorlift {
@@ -27,9 +28,7 @@ FileStamp stamp_of(const Handle& file) {
 // free memory is unlikely to be there still, and reading it in would push out what is.
 std::uint64_t least_unbuffered_bytes() {
   constexpr const char* kVariable = "TENSORLIFT_UNBUFFERED_FROM";
-  const std::wstring chosen = wide_result([&](wchar_t* out, DWORD size) {
-    return GetEnvironmentVariableW(to_wide(kVariable).c_str(), out, size);
-  });
+  const std::wstring chosen = environment_variable(kVariable);
   if (chosen.empty()) return memory_status().ullAvailPhys / 4;
   try {
     return parse_size(to_utf8(chosen));
@@ -108,24 +107,13 @@ std::size_t read_pipe(HANDLE pipe, std::span<std::byte> out) {
   }
 }
 
-// Copies a pipe into a file that vanishes when it is closed.
-Handle spool(HANDLE pipe) {
-  const std::wstring folder =
-      wide_result([](wchar_t* out, DWORD size) { return GetTempPathW(size, out); });
-  const std::string action = "cannot copy the pipe to a file in " + printable_path(to_utf8(folder));
-  const std::wstring path = extended_path(folder + to_wide(temporary_name()));
-  Handle file(CreateFileW(path.c_str(), GENERIC_READ | GENERIC_WRITE, kShareAll, nullptr,
-                          CREATE_NEW, FILE_FLAG_OVERLAPPED | FILE_FLAG_DELETE_ON_CLOSE, nullptr));
-  check_windows(file.valid(), action);
-  copy_stream([&](std::span<std::byte> out) { return read_pipe(pipe, out); },
-              [&](std::uint64_t offset, std::span<const std::byte> bytes) {
-                write_all(file.get(), offset, bytes, action);
-              });
-  return file;
+std::shared_ptr<Source> spool_pipe(HANDLE pipe, std::uint64_t start, std::string name) {
+  return spool([&](std::span<std::byte> out) { return read_pipe(pipe, out); }, std::move(name),
+               start);
 }
 
 // False for a regular file. Throws for anything else.
-bool is_pipe(HANDLE file) {
+bool is_pipe_handle(HANDLE file) {
   const DWORD type = GetFileType(file);
   check_windows(type != FILE_TYPE_UNKNOWN || GetLastError() == NO_ERROR, "cannot open the file");
   if (type == FILE_TYPE_PIPE) return true;
@@ -151,7 +139,7 @@ std::shared_ptr<Source> open_file(const std::filesystem::path& path) {
     Handle file(CreateFileW(extended.c_str(), GENERIC_READ, kShareAll, nullptr, OPEN_EXISTING,
                             FILE_FLAG_OVERLAPPED | FILE_FLAG_BACKUP_SEMANTICS, nullptr));
     check_windows(file.valid(), "cannot open the file");
-    if (is_pipe(file.get())) file = spool(file.get());
+    if (is_pipe_handle(file.get())) return spool_pipe(file.get(), 0, name);
     return open_handle(std::move(file), 0, name);
   });
 }
@@ -160,8 +148,9 @@ std::shared_ptr<Source> open_descriptor(int descriptor, std::uint64_t start, std
   const std::string label = name;
   return naming_file(label, [&] {
     HANDLE theirs = LongToHandle(descriptor);
+    if (is_pipe_handle(theirs)) return spool_pipe(theirs, start, std::move(name));
     // Not duplicated: a duplicate shares the caller's position, which every read would move.
-    Handle file = is_pipe(theirs) ? spool(theirs) : reopen(theirs, GENERIC_READ);
+    Handle file = reopen(theirs, GENERIC_READ);
     check_windows(file.valid(), "cannot open the file");
     return open_handle(std::move(file), start, std::move(name));
   });

@@ -80,4 +80,20 @@ std::vector<std::string> list_folder(const fs::path& folder) {
   return names;
 }
 
+bool is_pipe(const fs::path& path) {
+  const std::wstring name = extended_path(path);
+  if (name.empty() || !names_a_pipe(name)) return false;
+  // Waiting does not connect. It ends at once if there is no such pipe, and times out on a busy
+  // one.
+  SetLastError(ERROR_SUCCESS);
+  return WaitNamedPipeW(path.c_str(), 1) != 0 || GetLastError() != ERROR_FILE_NOT_FOUND;
+}
+
+fs::path temporary_folder() {
+  if (std::wstring chosen = environment_variable("TMPDIR"); !chosen.empty()) return chosen;
+  const fs::path users =
+      wide_result([](wchar_t* out, DWORD size) { return GetTempPathW(size, out); });
+  return users.parent_path();  // The same folder, without its last backslash.
+}
+
 }  // namespace tensorlift

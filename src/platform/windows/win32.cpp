@@ -67,6 +67,12 @@ std::wstring to_wide(std::string_view text) {
   return wide;
 }
 
+std::wstring environment_variable(std::string_view name) {
+  const std::wstring wide = to_wide(name);
+  return wide_result(
+      [&](wchar_t* out, DWORD size) { return GetEnvironmentVariableW(wide.c_str(), out, size); });
+}
+
 std::string windows_message(DWORD code) {
   std::array<wchar_t, 1024> buffer{};
   const DWORD length = FormatMessageW(

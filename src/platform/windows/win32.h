@@ -61,6 +61,9 @@ std::wstring wide_result(const Call& call) {
   }
 }
 
+// Empty if it is unset. Not the C runtime's copy: a program may hold several runtimes.
+std::wstring environment_variable(std::string_view name);
+
 // `path` made absolute, in the \\?\ form, which has no limit of 260 characters.
 std::wstring extended_path(const std::filesystem::path& path);
 
