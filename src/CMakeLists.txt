@@ -60,17 +60,17 @@ add_library(tensorlift STATIC
   source/file_source.cpp
   source/memory_source.cpp
   source/spool.cpp
+  transfer/cast.cpp
+  transfer/cast_${vectors}.cpp
   transfer/compare.cpp
-  transfer/convert.cpp
-  transfer/convert_${vectors}.cpp
-  transfer/crew.cpp
+  transfer/copy_out.cpp
   transfer/delivery.cpp
-  transfer/drain.cpp
   transfer/read_back.cpp
   transfer/ring.cpp
   transfer/staging_pool.cpp
   transfer/transfer.cpp
   transfer/worker.cpp
+  transfer/worker_group.cpp
 )
 add_library(tensorlift::tensorlift ALIAS tensorlift)
 

@@ -8,7 +8,7 @@
 namespace tensorlift::test {
 namespace {
 
-// Loads, reads back and drains, in every way that sizes workers differently.
+// Loads, reads back and copies out, in every way that sizes workers differently.
 void use_gpu(const std::string& gpu) {
   for (const Layout layout : {Layout::zip, Layout::deflated}) {
     for (const Arrays& arrays : {arrays_of({40}), arrays_of({40, 5 * kMiB, 400})}) {
@@ -19,9 +19,9 @@ void use_gpu(const std::string& gpu) {
       checkpoint.load({.map_location = "cpu"});
       std::string copy(arrays[0].data.size(), '\0');
       const Tensor& first = weights.tensors[0];
-      const Outflow flow{"it", first.device.get(), first.buffer,
-                         reinterpret_cast<std::uintptr_t>(copy.data())};
-      drain({&flow, 1}, nullptr, {});
+      const CopyOut out{"it", first.device.get(), first.buffer,
+                        reinterpret_cast<std::uintptr_t>(copy.data())};
+      copy_out({&out, 1}, nullptr, {});
       EXPECT_EQ(copy, arrays[0].data);
     }
   }
@@ -129,13 +129,13 @@ TEST(Pool, ThreadsServeOneLoadAfterAnother) {
 TEST(Sizing, EveryBudgetCoversItsSlotsAndScratch) {
   for (std::uint64_t budget = kMinHostBudget; budget < 1024 * kMiB; budget += (budget / 9) + 1) {
     for (unsigned kinds = 0; kinds < 16; ++kinds) {
-      const Demand demand{.footprint_bytes = 1024 * kMiB,
-                          .inflates = (kinds & 1) != 0,
-                          .needs_scratch = (kinds & 2) != 0,
-                          .cold = (kinds & 4) != 0,
-                          .remote = (kinds & 8) != 0};
-      const Sizing sizing = size_workers(demand, {.host_budget = budget, .threads = 64});
-      const bool has_scratch = !demand.remote || demand.inflates || demand.needs_scratch;
+      const Workload workload{.footprint_bytes = 1024 * kMiB,
+                              .inflates = (kinds & 1) != 0,
+                              .needs_scratch = (kinds & 2) != 0,
+                              .cold = (kinds & 4) != 0,
+                              .remote = (kinds & 8) != 0};
+      const Sizing sizing = size_workers(workload, {.host_budget = budget, .threads = 64});
+      const bool has_scratch = !workload.remote || workload.inflates || workload.needs_scratch;
       SCOPED_TRACE(testing::Message() << budget << " for " << kinds);
       ASSERT_GT(sizing.slots, sizing.workers);
       ASSERT_GT(sizing.scratch_bytes, 2 * kDirectAlignment);

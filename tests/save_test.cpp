@@ -11,11 +11,11 @@ class Save : public testing::Test {
  protected:
   // Saves the loaded arrays as `path`.
   void save_from(const Weights& weights, const TransferOptions& options) {
-    std::vector<Outflow> flows;
+    std::vector<CopyOut> copies;
     for (const Tensor& tensor : weights.tensors) {
-      flows.push_back({tensor.info.name, tensor.device.get(), tensor.buffer, 0});
+      copies.push_back({tensor.info.name, tensor.device.get(), tensor.buffer, 0});
     }
-    save_zip(*replace_file(path), torch_members(arrays).at(0).data, flows, options);
+    save_zip(*replace_file(path), torch_members(arrays).at(0).data, copies, options);
   }
 
   std::ptrdiff_t files_in_folder() const {

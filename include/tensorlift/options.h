@@ -25,7 +25,7 @@ inline constexpr std::uint64_t kMinHostBudget = std::uint64_t{256} << 10;
 std::uint64_t parse_size(std::string_view text);
 
 // Called on the thread that started the load: at the start, about twenty times a second, and at
-// the end. Throw from it to cancel: the exception reaches the caller once all copies are drained.
+// the end. Throw from it to cancel: the exception reaches the caller once no copy is in flight.
 using ProgressFn = std::function<void(std::uint64_t done_bytes, std::uint64_t total_bytes)>;
 
 struct OpenOptions {

@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::size_t kMaxIdleThreads = 16;  // As many as one transfer can use.
 
-struct Errand {
+struct Task {
   std::function<void()> work;
   std::function<void()> done;
   ThreadSettings settings = thread_settings();
@@ -28,7 +28,7 @@ struct Errand {
 struct PoolThread {
   std::thread thread;
   std::condition_variable woken;
-  std::optional<Errand> errand;
+  std::optional<Task> task;
   bool stopping = false;
 };
 
@@ -36,15 +36,15 @@ class ThreadPool {
  public:
   ThreadPool() { idle_.reserve(kMaxIdleThreads); }
 
-  void run(Errand errand) {
+  void run(Task task) {
     const std::lock_guard lock(mutex_);
     if (idle_.empty()) {
       auto fresh = std::make_shared<PoolThread>();
-      fresh->errand = std::move(errand);
+      fresh->task = std::move(task);
       fresh->thread = std::thread([this, fresh] { serve(fresh); });
       return;
     }
-    idle_.back()->errand = std::move(errand);
+    idle_.back()->task = std::move(task);
     idle_.back()->woken.notify_one();
     idle_.pop_back();
   }
@@ -65,21 +65,21 @@ class ThreadPool {
 
  private:
   void serve(const std::shared_ptr<PoolThread>& self) {
-    while (std::optional<Errand> errand = next_errand(*self)) {
-      adopt_thread_settings(errand->settings);
-      std::fesetenv(&errand->arithmetic);
-      errand->work();
+    while (std::optional<Task> task = next_task(*self)) {
+      adopt_thread_settings(task->settings);
+      std::fesetenv(&task->arithmetic);
+      task->work();
       block_signals();  // A program may wait for a signal that it has blocked in all its threads.
       const bool stays = rejoin(self);
-      errand->done();
+      task->done();
       if (!stays) return;
     }
   }
 
-  std::optional<Errand> next_errand(PoolThread& self) {
+  std::optional<Task> next_task(PoolThread& self) {
     std::unique_lock lock(mutex_);
-    self.woken.wait(lock, [&] { return self.errand || self.stopping; });
-    return std::exchange(self.errand, std::nullopt);
+    self.woken.wait(lock, [&] { return self.task || self.stopping; });
+    return std::exchange(self.task, std::nullopt);
   }
 
   bool rejoin(const std::shared_ptr<PoolThread>& self) {
@@ -99,12 +99,12 @@ class ThreadPool {
 }  // namespace
 
 void run_on_pool(std::function<void()> work, std::function<void()> done) {
-  Errand errand{std::move(work), std::move(done)};
-  std::fegetenv(&errand.arithmetic);
-  per_process<ThreadPool>().run(std::move(errand));
+  Task task{std::move(work), std::move(done)};
+  std::fegetenv(&task.arithmetic);
+  per_process<ThreadPool>().run(std::move(task));
 }
 
-SideJob::SideJob(std::function<void(const std::atomic<bool>& stopping)> work) {
+BackgroundTask::BackgroundTask(std::function<void(const std::atomic<bool>& stopping)> work) {
   const auto done = std::make_shared<std::promise<void>>();
   done_ = done->get_future();
   try {
@@ -114,7 +114,7 @@ SideJob::SideJob(std::function<void(const std::atomic<bool>& stopping)> work) {
   }
 }
 
-SideJob::~SideJob() {
+BackgroundTask::~BackgroundTask() {
   stopping_ = true;
   if (forks_ == fork_depth()) done_.wait();
 }

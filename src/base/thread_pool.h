@@ -15,13 +15,13 @@ namespace tensorlift {
 void run_on_pool(std::function<void()> work, std::function<void()> done);
 
 // Work that only saves its owner time, and so is left undone if no thread can start. It must not
-// throw. Destroying the job sets `stopping`, and waits for it.
-class SideJob {
+// throw. Destroying the task sets `stopping`, and waits for it.
+class BackgroundTask {
  public:
-  explicit SideJob(std::function<void(const std::atomic<bool>& stopping)> work);
-  SideJob(const SideJob&) = delete;
-  SideJob& operator=(const SideJob&) = delete;
-  ~SideJob();
+  explicit BackgroundTask(std::function<void(const std::atomic<bool>& stopping)> work);
+  BackgroundTask(const BackgroundTask&) = delete;
+  BackgroundTask& operator=(const BackgroundTask&) = delete;
+  ~BackgroundTask();
 
  private:
   std::atomic<bool> stopping_ = false;

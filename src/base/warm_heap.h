@@ -18,7 +18,7 @@ class WarmHeap {
 
  private:
   std::optional<HeapRoom> room_;
-  std::optional<SideJob> warming_;
+  std::optional<BackgroundTask> warming_;
 };
 
 }  // namespace tensorlift

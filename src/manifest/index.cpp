@@ -19,7 +19,7 @@ constexpr std::uint64_t kRevisitSteps = 1'000'000;
 struct Child {
   std::string label;
   NodeId node;
-  std::uint32_t slot = kNone;
+  std::uint32_t operand_id = kNone;
   bool is_part = false;
   bool is_inlined = false;  // Its children are named as if they were its parent's.
 };
@@ -31,9 +31,9 @@ struct Frame {
   std::size_t next = 0;
 };
 
-class Namer {
+class IndexBuilder {
  public:
-  explicit Namer(const Manifest& manifest)
+  explicit IndexBuilder(const Manifest& manifest)
       : manifest_(manifest), graph_(manifest.graph), seen_(graph_.size()), open_(graph_.size()) {}
 
   std::shared_ptr<const Index> run() {
@@ -81,11 +81,12 @@ class Namer {
                     const std::optional<TensorValue>& tensor) {
     auto& entries = index_->entries;
     const auto id = static_cast<std::uint32_t>(entries.size());
-    Entry entry{.name = child.label, .node = child.node, .parent = parent, .slot = child.slot};
+    Entry entry{
+        .name = child.label, .node = child.node, .parent = parent, .operand_id = child.operand_id};
     if (parent != kNone && parent != 0) entry.name = entries[parent].name + "." + child.label;
     spend(entry.name.size());
     entry.is_part = child.is_part;
-    entry.is_prunable = (id == 0 || child.slot != kNone) && is_dict(child.node);
+    entry.is_prunable = (id == 0 || child.operand_id != kNone) && is_dict(child.node);
     if (tensor) {
       entry.is_tensor = true;
       entry.dense = tensor->dense;
@@ -167,9 +168,9 @@ class Namer {
     std::vector<Child> children;
     if (prunable) children.reserve(items.size());
     for (std::size_t i = 0; i < items.size(); ++i) {
-      const auto [key, value, slot] = items[i];
+      const auto [key, value, operand_id] = items[i];
       if (!prunable && is_scalar(value)) continue;
-      Child child{label(key, i), value, prunable ? slot : kNone};
+      Child child{label(key, i), value, prunable ? operand_id : kNone};
       child.is_inlined = is_state && (child.label == "_parameters" || child.label == "_buffers" ||
                                       child.label == "_modules");
       children.push_back(std::move(child));
@@ -208,7 +209,7 @@ const Entry& Index::tensor(std::string_view name) const {
 }
 
 std::shared_ptr<const Index> build_index(const Manifest& manifest) {
-  return Namer(manifest).run();
+  return IndexBuilder(manifest).run();
 }
 
 std::string describe_storage(const Manifest& manifest, std::uint32_t storage) {

@@ -18,8 +18,8 @@ struct Entry {
   std::string name;
   NodeId node = kNone;
   std::uint32_t parent = kNone;
-  std::uint32_t slot = kNone;   // Its place in a dict that a selection may thin out.
-  std::uint32_t dense = kNone;  // Where its values lie, if in one dense tensor.
+  std::uint32_t operand_id = kNone;  // Its place in a dict that a selection may thin out.
+  std::uint32_t dense = kNone;       // Where its values lie, if in one dense tensor.
   bool is_tensor = false;
   bool is_part = false;      // Of a sparse, nested or quantized tensor.
   bool is_prunable = false;  // A dict that only dicts lead to.

@@ -53,7 +53,8 @@ void Graph::collect_items(NodeId node, std::vector<Item>& items) const {
     const auto added = operands(edit);
     const bool keyed = kind(edit) == Kind::set_items;
     for (std::uint32_t i = 1; i < added.size(); i += keyed ? 2 : 1) {
-      items.push_back({keyed ? added[i] : kNone, added[keyed ? i + 1 : i], first_slot(edit) + i});
+      items.push_back(
+          {keyed ? added[i] : kNone, added[keyed ? i + 1 : i], first_operand_id(edit) + i});
     }
   }
 }
@@ -68,7 +69,7 @@ std::vector<Item> Graph::items(NodeId node) const {
       std::vector<Item> halves;
       collect_items(pair.value, halves);
       if (halves.size() != 2) break;
-      items.push_back({halves[0].value, halves[1].value, pair.slot});
+      items.push_back({halves[0].value, halves[1].value, pair.operand_id});
     }
   }
   collect_items(node, items);

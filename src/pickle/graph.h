@@ -66,12 +66,12 @@ constexpr bool is_edit(Kind kind) {
   return kind >= Kind::append;
 }
 
-// An element of a container. `slot` identifies its place there, or is kNone if it cannot be
+// An element of a container. `operand_id` identifies its place there, or is kNone if it cannot be
 // dropped.
 struct Item {
   NodeId key;  // kNone in a sequence.
   NodeId value;
-  std::uint32_t slot;
+  std::uint32_t operand_id;
 };
 
 struct GlobalName {
@@ -117,8 +117,8 @@ class Graph {
     return {operands_.data() + nodes_[node].value, nodes_[node].count};
   }
 
-  // The slot of the first operand. The others follow it.
-  std::uint32_t first_slot(NodeId node) const {
+  // The operands of all nodes are numbered in one series. This is the first of this node's.
+  std::uint32_t first_operand_id(NodeId node) const {
     return static_cast<std::uint32_t>(nodes_[node].value);
   }
 

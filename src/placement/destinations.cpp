@@ -22,9 +22,9 @@ bool is_bookkeeping(const Manifest& manifest, const Entry& entry) {
           contains(name, "generator"));
 }
 
-class Chooser {
+class DestinationChooser {
  public:
-  Chooser(const Manifest& manifest, const Selection& selection)
+  DestinationChooser(const Manifest& manifest, const Selection& selection)
       : manifest_(manifest), selection_(selection) {
     chosen_.of_reference.assign(selection.references.size(), kNone);
   }
@@ -107,7 +107,7 @@ class Chooser {
 Destinations choose_destinations(const Manifest& manifest, const Selection& selection,
                                  const MapLocation& map_location, const DeviceMap& device_map,
                                  bool bookkeeping_on_cpu) {
-  Chooser chooser(manifest, selection);
+  DestinationChooser chooser(manifest, selection);
   if (!device_map.empty()) chooser.place_by_name(device_map);
   if (bookkeeping_on_cpu) chooser.keep_bookkeeping();
   return chooser.place_the_rest(map_location);

@@ -24,9 +24,9 @@ bool is_packed(const Manifest& manifest, const Dense& dense) {
   return true;
 }
 
-class Arranger {
+class LayoutBuilder {
  public:
-  Arranger(const Manifest& manifest, const LayoutOptions& options)
+  LayoutBuilder(const Manifest& manifest, const LayoutOptions& options)
       : manifest_(manifest), options_(options) {}
 
   void reserve(std::size_t count) {
@@ -129,12 +129,12 @@ class Arranger {
 Layout lay_out(const Manifest& manifest, const Selection& selection,
                const Destinations& destinations, const LayoutOptions& options) {
   if (options.cast) check_cast_target(to_string(*options.cast));
-  Arranger arranger(manifest, options);
-  arranger.reserve(selection.references.size());
+  LayoutBuilder builder(manifest, options);
+  builder.reserve(selection.references.size());
   for (std::size_t i = 0; i < selection.references.size(); ++i) {
-    arranger.add(manifest.references[selection.references[i]], destinations.of_reference[i]);
+    builder.add(manifest.references[selection.references[i]], destinations.of_reference[i]);
   }
-  return arranger.finish();
+  return builder.finish();
 }
 
 std::optional<Block> block_of_plain_tensor(const Manifest& manifest, std::uint32_t tensor,
@@ -145,7 +145,7 @@ std::optional<Block> block_of_plain_tensor(const Manifest& manifest, std::uint32
   if (reference.users != 1 || !is_contiguous(manifest.shape(dense), manifest.strides(dense))) {
     return std::nullopt;
   }
-  return Arranger(manifest, {.cast = cast}).block_alone(reference);
+  return LayoutBuilder(manifest, {.cast = cast}).block_alone(reference);
 }
 
 }  // namespace tensorlift

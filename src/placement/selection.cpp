@@ -16,7 +16,7 @@ void sort_unique(std::vector<std::uint32_t>& values) {
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
-// Fills in everything that `roots` lead to, without passing through a dropped slot.
+// Fills in everything that `roots` lead to, without passing through a dropped operand.
 void trace(const Manifest& manifest, std::span<const NodeId> roots, Selection& selection) {
   const pickle::Graph& graph = manifest.graph;
   std::vector<bool> reached(graph.size());
@@ -49,7 +49,7 @@ void trace(const Manifest& manifest, std::span<const NodeId> roots, Selection& s
     if (kind == Kind::global) continue;
     const auto operands = graph.operands(node);
     for (std::uint32_t i = 0; i < operands.size(); ++i) {
-      if (!selection.dropped_slots.contains(graph.first_slot(node) + i)) {
+      if (!selection.dropped_operands.contains(graph.first_operand_id(node) + i)) {
         reach(operands[i]);
       } else if (kind == Kind::set_items) {
         ++i;  // The value goes with its key.
@@ -127,16 +127,17 @@ Selection select_keys(const Manifest& manifest, const std::vector<std::string>& 
   Selection selection;
   std::vector<NodeId> wanted_whole;
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (!kept[i] && entries[i].slot != kNone) selection.dropped_slots.insert(entries[i].slot);
+    if (!kept[i] && entries[i].operand_id != kNone)
+      selection.dropped_operands.insert(entries[i].operand_id);
     if (kept[i] && !entries[i].is_prunable) wanted_whole.push_back(entries[i].node);
   }
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (kept[i]) selection.dropped_slots.erase(entries[i].slot);
+    if (kept[i]) selection.dropped_operands.erase(entries[i].operand_id);
   }
   for (const NodeId node : select_values(manifest, wanted_whole).nodes) {
     if (!is_edit(manifest.graph.kind(node))) continue;
     for (std::uint32_t i = 0; i < manifest.graph.operands(node).size(); ++i) {
-      selection.dropped_slots.erase(manifest.graph.first_slot(node) + i);
+      selection.dropped_operands.erase(manifest.graph.first_operand_id(node) + i);
     }
   }
   trace(manifest, std::span(&manifest.root, 1), selection);

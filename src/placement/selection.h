@@ -16,7 +16,7 @@ struct Selection {
   std::vector<NodeId> nodes;  // To rebuild, edits included. What only a leaf uses is left out.
   std::vector<std::uint32_t> tensors;
   std::vector<std::uint32_t> references;
-  std::unordered_set<std::uint32_t> dropped_slots;  // Items to leave out of their dicts.
+  std::unordered_set<std::uint32_t> dropped_operands;  // Items to leave out of their dicts.
 
   // Where `reference`, which must be selected, stands in `references`.
   std::size_t position_of(std::uint32_t reference) const;

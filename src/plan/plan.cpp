@@ -15,27 +15,27 @@ constexpr std::size_t kColdSamples = 8;
 constexpr std::uint64_t kMaxBatchBytes = 512 * kKiB;
 constexpr std::uint64_t kMaxGapBytes = 8 * kKiB;
 
-Demand measure_demand(const Manifest& manifest, std::span<const Block> blocks) {
+Workload measure_workload(const Manifest& manifest, std::span<const Block> blocks) {
   constexpr std::uint64_t kHeaderBytes = 256;  // A batch reads the headers between its records.
-  Demand demand;
+  Workload workload;
   for (const Block& block : blocks) {
     const Extent& extent = manifest.storages[block.storage].extent;
-    demand.footprint_bytes += std::max(block.size_bytes, block.buffer_bytes()) + kHeaderBytes;
-    demand.inflates |= extent.deflated;
-    demand.needs_scratch |= block.is_cast();
-    demand.sequential |= extent.source->is_sequential();
-    demand.remote |= extent.source->is_remote();
+    workload.footprint_bytes += std::max(block.size_bytes, block.buffer_bytes()) + kHeaderBytes;
+    workload.inflates |= extent.deflated;
+    workload.needs_scratch |= block.is_cast();
+    workload.sequential |= extent.source->is_sequential();
+    workload.remote |= extent.source->is_remote();
   }
-  const std::size_t samples = demand.footprint_bytes < kMinColdBytes ? 0 : kColdSamples;
-  for (std::size_t i = 0; i < samples && !demand.cold; ++i) {
+  const std::size_t samples = workload.footprint_bytes < kMinColdBytes ? 0 : kColdSamples;
+  for (std::size_t i = 0; i < samples && !workload.cold; ++i) {
     const Block& block = blocks[i * blocks.size() / samples];
     const Extent& extent = manifest.storages[block.storage].extent;
     if (extent.deflated) continue;
     const std::uint64_t offset =
         extent.file_offset + block.offset_bytes + (block.size_bytes / samples * i);
-    demand.cold = extent.source->is_cold(offset, std::min(kMiB, extent.source->size() - offset));
+    workload.cold = extent.source->is_cold(offset, std::min(kMiB, extent.source->size() - offset));
   }
-  return demand;
+  return workload;
 }
 
 // The blocks that have data, by device, then as they lie in the files.
@@ -59,15 +59,15 @@ std::vector<std::uint32_t> reading_order(const Manifest& manifest, std::span<con
   return order;
 }
 
-class Cutter {
+class JobBuilder {
  public:
-  explicit Cutter(Plan& plan) : plan_(plan) {}
+  explicit JobBuilder(Plan& plan) : plan_(plan) {}
 
   void add(std::uint32_t id, const Block& block, const Extent& extent) {
-    if (plan_.lanes.empty() || plan_.lanes.back().device != block.device) {
-      plan_.lanes.push_back({block.device, {}});
+    if (plan_.job_lists.empty() || plan_.job_lists.back().device != block.device) {
+      plan_.job_lists.push_back({block.device, {}});
     }
-    std::vector<Job>& jobs = plan_.lanes.back().jobs;
+    std::vector<Job>& jobs = plan_.job_lists.back().jobs;
     const std::uint64_t step = extent.deflated ? block.size_bytes : plan_.piece_bytes(block);
     for (std::uint64_t done = 0; done < block.size_bytes; done += step) {
       const std::uint64_t size = std::min(step, block.size_bytes - done);
@@ -117,17 +117,17 @@ std::uint64_t Plan::piece_bytes(const Block& block) const {
 
 Plan make_plan(const Manifest& manifest, std::span<const Block> blocks,
                const TransferOptions& options, bool compares) {
-  Demand demand = measure_demand(manifest, blocks);
-  demand.needs_scratch |= compares;
+  Workload workload = measure_workload(manifest, blocks);
+  workload.needs_scratch |= compares;
   Plan plan;
-  plan.sizing = size_workers(demand, options);
+  plan.sizing = size_workers(workload, options);
   // A direct read takes a whole job at once, and may have to go to scratch.
-  plan.job_bytes = payload_of(demand.cold ? plan.sizing.scratch_bytes : plan.sizing.slot_bytes);
+  plan.job_bytes = payload_of(workload.cold ? plan.sizing.scratch_bytes : plan.sizing.slot_bytes);
   for (const Block& block : blocks) plan.total_bytes += block.size_bytes;
   plan.spans.reserve(blocks.size());
-  Cutter cutter(plan);
+  JobBuilder builder(plan);
   for (const std::uint32_t id : reading_order(manifest, blocks)) {
-    cutter.add(id, blocks[id], manifest.storages[blocks[id].storage].extent);
+    builder.add(id, blocks[id], manifest.storages[blocks[id].storage].extent);
   }
   return plan;
 }

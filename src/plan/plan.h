@@ -33,7 +33,7 @@ struct Job {
 };
 
 // The jobs of one device, in file order.
-struct Lane {
+struct JobList {
   std::uint32_t device;
   std::vector<Job> jobs;
 };
@@ -45,7 +45,7 @@ constexpr std::size_t payload_of(std::size_t buffer_bytes) {
 
 struct Plan {
   std::vector<Span> spans;  // A block's spans are consecutive, and in order.
-  std::vector<Lane> lanes;
+  std::vector<JobList> job_lists;
   std::uint64_t total_bytes = 0;
   Sizing sizing;
   std::size_t job_bytes = 0;  // The most that one job reads, and the most that it delivers.

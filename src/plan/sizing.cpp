@@ -20,24 +20,24 @@ constexpr unsigned kColdWorkers = 8;
 // A request has a round trip to pay for.
 constexpr std::uint64_t kGoodRequestBytes = std::uint64_t{2} << 20;
 
-unsigned count_workers(const Demand& demand, const TransferOptions& options, unsigned useful,
+unsigned count_workers(const Workload& workload, const TransferOptions& options, unsigned useful,
                        std::uint64_t affordable) {
   const auto wanted =
       std::min<std::uint64_t>({options.threads != 0 ? options.threads : useful, kMaxWorkers,
-                               affordable, 1 + (demand.footprint_bytes / kBytesPerWorker)});
-  return demand.sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
+                               affordable, 1 + (workload.footprint_bytes / kBytesPerWorker)});
+  return workload.sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
 }
 
 // A network library holds a request's bytes twice: as they arrive, and joined.
-Sizing size_for_network(const Demand& demand, const TransferOptions& options,
+Sizing size_for_network(const Workload& workload, const TransferOptions& options,
                         std::uint64_t inflater_bytes) {
-  const std::uint64_t buffers = demand.inflates || demand.needs_scratch ? 5 : 4;
+  const std::uint64_t buffers = workload.inflates || workload.needs_scratch ? 5 : 4;
   const unsigned workers =
-      count_workers(demand, options, kMaxWorkers,
+      count_workers(workload, options, kMaxWorkers,
                     options.host_budget / ((buffers * kGoodRequestBytes) + inflater_bytes));
   // So that small reads, too, find the slots that local files use.
   const std::uint64_t useful_bytes =
-      std::max<std::uint64_t>(slot_bytes_within(options.host_budget), 2 * demand.footprint_bytes);
+      std::max<std::uint64_t>(slot_bytes_within(options.host_budget), 2 * workload.footprint_bytes);
   const std::size_t request_bytes = std::bit_floor(
       std::min<std::uint64_t>({((options.host_budget / workers) - inflater_bytes) / buffers,
                                kMaxRequestBytes, useful_bytes}));
@@ -56,11 +56,11 @@ std::size_t slot_bytes_within(std::uint64_t host_budget) {
       std::clamp(host_budget / 32, std::min(kGoodSlotBytes, host_budget / 4), kMaxSlotBytes));
 }
 
-Sizing size_workers(const Demand& demand, const TransferOptions& options) {
+Sizing size_workers(const Workload& workload, const TransferOptions& options) {
   const std::uint64_t budget = options.host_budget;
   check_host_budget(budget);
-  const std::uint64_t inflater_bytes = demand.inflates ? Inflater::kMemoryBytes : 0;
-  if (demand.remote) return size_for_network(demand, options, inflater_bytes);
+  const std::uint64_t inflater_bytes = workload.inflates ? Inflater::kMemoryBytes : 0;
+  if (workload.remote) return size_for_network(workload, options, inflater_bytes);
 
   // Slots get three quarters whether or not this transfer has any: the pool may hold them.
   const std::size_t slot_bytes = slot_bytes_within(budget);
@@ -70,9 +70,9 @@ Sizing size_workers(const Demand& demand, const TransferOptions& options) {
       std::uint64_t{2} * kMaxWorkers));
   const std::uint64_t rest_bytes = budget - (std::uint64_t{slots} * slot_bytes);
   // Asking takes a system call, which shows in a read of one small tensor.
-  const unsigned cpus = demand.footprint_bytes < kBytesPerWorker ? 1 : usable_cpus();
+  const unsigned cpus = workload.footprint_bytes < kBytesPerWorker ? 1 : usable_cpus();
   const unsigned workers = count_workers(
-      demand, options, demand.cold ? kColdWorkers : cpus,
+      workload, options, workload.cold ? kColdWorkers : cpus,
       std::min<std::uint64_t>(slots * 2 / 3, rest_bytes / (least_scratch_bytes + inflater_bytes)));
   return {.workers = workers,
           .slots = slots,

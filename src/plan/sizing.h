@@ -12,7 +12,7 @@ inline constexpr unsigned kMaxWorkers = 16;
 inline constexpr std::uint64_t kMaxRequestBytes = std::uint64_t{16} << 20;  // Over a network.
 
 // What a transfer needs of its workers.
-struct Demand {
+struct Workload {
   std::uint64_t footprint_bytes = 0;  // All that will pass through their buffers.
   bool inflates = false;
   bool needs_scratch = false;  // Besides slots: to cast or to compare.
@@ -36,7 +36,7 @@ struct Sizing {
   unsigned slots_of(unsigned worker) const { return worker + workers < slots ? 2 : 1; }
 };
 
-Sizing size_workers(const Demand& demand, const TransferOptions& options);
+Sizing size_workers(const Workload& workload, const TransferOptions& options);
 
 // For all but remote files, the size of a slot follows from the budget alone, so that every
 // transfer can use the slots of the one before.

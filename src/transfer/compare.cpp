@@ -6,7 +6,7 @@
 
 #include "manifest/index.h"
 #include "plan/sizing.h"
-#include "transfer/convert.h"
+#include "transfer/cast.h"
 #include "transfer/read_back.h"
 
 namespace tensorlift {

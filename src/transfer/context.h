@@ -8,7 +8,7 @@
 
 #include "manifest/index.h"
 #include "plan/plan.h"
-#include "transfer/crew.h"
+#include "transfer/worker_group.h"
 
 namespace tensorlift {
 
@@ -23,7 +23,7 @@ struct TransferContext {
   std::vector<std::uint32_t> span_crcs = std::vector<std::uint32_t>(plan.spans.size());
   std::atomic<std::uint64_t> done_bytes = 0;
   std::atomic<std::uint64_t> direct_bytes = 0;
-  Crew crew{plan.sizing, plan.total_bytes};
+  WorkerGroup group{plan.sizing, plan.total_bytes};
 
   bool compares() const { return !differs.empty(); }
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "transfer/convert.h"
+#include "transfer/cast.h"
 
 namespace tensorlift {
 namespace {
@@ -28,7 +28,7 @@ bool is_same(const Block& block, std::span<const std::byte> saved, const std::by
 Delivery::Delivery(TransferContext& context, unsigned worker, Device* device)
     : context_(context), is_host_(device != nullptr && device->caps().host_addressable) {
   if (device == nullptr || is_host_) return;
-  ring_.emplace(context.crew, worker, *device,
+  ring_.emplace(context.group, worker, *device,
                 context.compares() ? Direction::to_host : Direction::to_device);
 }
 

@@ -13,7 +13,7 @@ void download(Device& device, BorrowedStaging& slot, const Copy& copy) {
     device.submit(slot.staging(), Direction::to_host, {&copy, 1});
     device.wait(slot.staging());
   } catch (...) {
-    slot.spoil();
+    slot.mark_failed();
     throw;
   }
 }

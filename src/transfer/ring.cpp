@@ -12,37 +12,37 @@ void call_device(Slot& slot, const Call& call) {
   try {
     call(slot.memory->staging());
   } catch (const Error& error) {
-    slot.memory->spoil();
+    slot.memory->mark_failed();
     throw slot.naming(error);
   } catch (...) {
-    slot.memory->spoil();
+    slot.memory->mark_failed();
     throw;
   }
 }
 
 }  // namespace
 
-Ring::Ring(Crew& crew, unsigned worker, Device& device, Direction direction)
-    : crew_(crew),
+Ring::Ring(WorkerGroup& group, unsigned worker, Device& device, Direction direction)
+    : group_(group),
       device_(device),
       direction_(direction),
-      is_relayed_(crew.is_threaded() && device.caps().caller_thread),
-      size_(crew.sizing().slots_of(worker)),
+      is_relayed_(group.is_threaded() && device.caps().caller_thread),
+      size_(group.sizing().slots_of(worker)),
       current_(size_ - 1) {}
 
 Ring::~Ring() {
   for (Slot& slot : slots_) {
     if (!slot.is_submitted) continue;
-    const auto drain = [&] {
+    const auto wait_quietly = [&] {
       try {
         end_copies(slot);
       } catch (...) {  // NOLINT(bugprone-empty-catch): an earlier failure is on its way out.
       }
     };
     if (is_relayed_) {
-      crew_.post(drain).wait();
+      group_.post(wait_quietly).wait();
     } else {
-      drain();
+      wait_quietly();
     }
   }
 }
@@ -60,13 +60,13 @@ std::span<std::byte> Ring::bytes() {
   std::exception_ptr failure;  // Not in the task's future, where both threads would hold it.
   const auto borrow = [&] {
     try {
-      slot.memory = crew_.budget().borrow(device_, crew_.sizing().slot_bytes);
+      slot.memory = group_.budget().borrow(device_, group_.sizing().slot_bytes);
     } catch (...) {
       failure = std::current_exception();
     }
   };
   if (is_relayed_) {
-    crew_.post(borrow).wait();
+    group_.post(borrow).wait();
   } else {
     borrow();
   }
@@ -95,17 +95,17 @@ void Ring::submit(Naming naming) {
   if (!is_relayed_) return start_copies(slot);
   // The slot that comes next is asked about first, or it would queue behind this one's copies.
   if (size_ > 1) relay_wait(slots_[(current_ + 1) % size_]);
-  crew_.post([this, &slot] {
-    if (!crew_.stopping()) crew_.attempt([&] { start_copies(slot); });
+  group_.post([this, &slot] {
+    if (!group_.stopping()) group_.attempt([&] { start_copies(slot); });
   });
 }
 
 void Ring::wait() {
-  settle(slots_[current_]);
+  wait_for(slots_[current_]);
 }
 
 void Ring::finish() {
-  for (Slot& slot : slots_) settle(slot);
+  for (Slot& slot : slots_) wait_for(slot);
 }
 
 void Ring::start_copies(Slot& slot) {
@@ -120,10 +120,10 @@ void Ring::end_copies(Slot& slot) {
 
 void Ring::relay_wait(Slot& slot) {
   if (!slot.is_submitted || slot.relayed_wait.valid()) return;
-  slot.relayed_wait = crew_.post([this, &slot] { crew_.attempt([&] { end_copies(slot); }); });
+  slot.relayed_wait = group_.post([this, &slot] { group_.attempt([&] { end_copies(slot); }); });
 }
 
-void Ring::settle(Slot& slot) {
+void Ring::wait_for(Slot& slot) {
   if (!slot.is_submitted) return;
   if (is_relayed_) {
     relay_wait(slot);

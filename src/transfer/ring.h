@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "tensorlift/error.h"
-#include "transfer/crew.h"
+#include "transfer/worker_group.h"
 
 namespace tensorlift {
 
@@ -21,7 +21,7 @@ class Ring {
   // Adds to an error of the device what the slot held.
   using Naming = std::function<Error(const Error&)>;
 
-  Ring(Crew& crew, unsigned worker, Device& device, Direction direction);
+  Ring(WorkerGroup& group, unsigned worker, Device& device, Direction direction);
   Ring(const Ring&) = delete;
   Ring& operator=(const Ring&) = delete;
   ~Ring();
@@ -60,9 +60,9 @@ class Ring {
   void start_copies(Slot& slot);
   void end_copies(Slot& slot);
   void relay_wait(Slot& slot);
-  void settle(Slot& slot);
+  void wait_for(Slot& slot);
 
-  Crew& crew_;
+  WorkerGroup& group_;
   Device& device_;
   Direction direction_;
   bool is_relayed_;  // The thread that started the transfer makes all calls of the device.

@@ -13,7 +13,7 @@
 namespace tensorlift {
 namespace {
 
-struct Kept {
+struct PoolEntry {
   std::string kind;
   std::size_t size_bytes;
   std::unique_ptr<Staging> idle;  // Null while it is on loan.
@@ -45,23 +45,23 @@ class StagingPool {
 
   std::size_t count(const std::string& kind, std::size_t size_bytes) {
     const std::lock_guard lock(mutex_);
-    return static_cast<std::size_t>(std::ranges::count_if(kept_, [&](const Kept& each) {
+    return static_cast<std::size_t>(std::ranges::count_if(kept_, [&](const PoolEntry& each) {
       return each.size_bytes == size_bytes && each.kind == kind;
     }));
   }
 
   std::optional<std::size_t> latest_size(const std::string& kind) {
     const std::lock_guard lock(mutex_);
-    const auto found = std::ranges::find(kept_, kind, &Kept::kind);
+    const auto found = std::ranges::find(kept_, kind, &PoolEntry::kind);
     return found == kept_.end() ? std::nullopt : std::optional(found->size_bytes);
   }
 
   // Ordinary memory goes first, being cheap to get again; then what has waited longest.
   void shrink_to(std::uint64_t most_idle_bytes) {
-    std::list<Kept> dropped;
+    std::list<PoolEntry> dropped;
     const std::lock_guard lock(mutex_);
     std::uint64_t idle_bytes = 0;
-    for (const Kept& each : kept_) idle_bytes += each.idle ? each.size_bytes : 0;
+    for (const PoolEntry& each : kept_) idle_bytes += each.idle ? each.size_bytes : 0;
     for (const bool any_kind : {false, true}) {
       for (auto next = kept_.end(); next != kept_.begin() && idle_bytes > most_idle_bytes;) {
         const auto each = std::prev(next);
@@ -76,15 +76,16 @@ class StagingPool {
   }
 
  private:
-  std::list<Kept>::iterator find(const std::string& kind, std::size_t size_bytes, bool is_idle) {
-    return std::ranges::find_if(kept_, [&](const Kept& each) {
+  std::list<PoolEntry>::iterator find(const std::string& kind, std::size_t size_bytes,
+                                      bool is_idle) {
+    return std::ranges::find_if(kept_, [&](const PoolEntry& each) {
       return (each.idle != nullptr) == is_idle && each.size_bytes == size_bytes &&
              each.kind == kind;
     });
   }
 
   std::mutex mutex_;
-  std::list<Kept> kept_;  // What came back last, and so is in the processor's cache, is first.
+  std::list<PoolEntry> kept_;  // What came back last, and so is in the processor's cache, is first.
 };
 
 StagingPool& staging_pool() {
@@ -97,7 +98,7 @@ BorrowedStaging::BorrowedStaging(StagingBudget& budget, std::string kind, std::s
     : budget_(budget), kind_(std::move(kind)), size_bytes_(size_bytes) {}
 
 BorrowedStaging::~BorrowedStaging() {
-  if (is_spoiled_ || kind_.empty()) staging_.reset();
+  if (has_failed_ || kind_.empty()) staging_.reset();
   budget_.lent_bytes_ -= size_bytes_;
   if (!kind_.empty()) staging_pool().end_loan(kind_, size_bytes_, std::move(staging_));
 }
@@ -124,7 +125,7 @@ std::unique_ptr<BorrowedStaging> StagingBudget::borrow_scratch(std::size_t size_
   });
 }
 
-void StagingBudget::stock(Device& device, std::size_t size_bytes, std::size_t count) {
+void StagingBudget::preallocate(Device& device, std::size_t size_bytes, std::size_t count) {
   const std::string kind = device.caps().staging_kind;
   if (kind.empty() || kind == kHostStaging) return;
   try {

@@ -24,7 +24,7 @@ class BorrowedStaging {
   Staging& staging() const { return *staging_; }
 
   // After a failure of its device: it will be destroyed instead, which waits for its copies.
-  void spoil() { is_spoiled_ = true; }
+  void mark_failed() { has_failed_ = true; }
 
  private:
   friend class StagingBudget;
@@ -35,7 +35,7 @@ class BorrowedStaging {
   std::string kind_;
   std::size_t size_bytes_;
   std::unique_ptr<Staging> staging_;
-  bool is_spoiled_ = false;
+  bool has_failed_ = false;
 };
 
 // One transfer's use of the process's pool. What it has borrowed and what lies idle stay within
@@ -56,7 +56,7 @@ class StagingBudget {
 
   // Has the pool hold `count` of the device's staging, so that later transfers need make none.
   // Stops short, with no error, if the device will not give that many.
-  void stock(Device& device, std::size_t size_bytes, std::size_t count);
+  void preallocate(Device& device, std::size_t size_bytes, std::size_t count);
 
  private:
   friend class BorrowedStaging;

@@ -33,23 +33,24 @@ void prepare_buffers(std::span<const Block> blocks, std::span<const Buffer> buff
   }
 }
 
-// Each worker starts on a lane of its own, where there are several, and then helps with the others.
+// Each worker starts on a device of its own, where there are several, and then helps with the
+// others.
 void work(TransferContext& context, std::span<Device* const> devices,
           std::vector<std::atomic<std::size_t>>& next_jobs, unsigned number) {
   const Plan& plan = context.plan;
-  for (std::size_t turn = 0; turn < plan.lanes.size(); ++turn) {
-    const std::size_t lane = (number + turn) % plan.lanes.size();
-    const std::vector<Job>& jobs = plan.lanes[lane].jobs;
-    Device* const device = devices[plan.lanes[lane].device];
+  for (std::size_t turn = 0; turn < plan.job_lists.size(); ++turn) {
+    const std::size_t list = (number + turn) % plan.job_lists.size();
+    const std::vector<Job>& jobs = plan.job_lists[list].jobs;
+    Device* const device = devices[plan.job_lists[list].device];
     const std::size_t most = is_host(device) ? kMostHostJobsPerClaim : 1;
     Worker worker(context, number, device);
-    for (std::size_t taken = 0; (taken = next_jobs[lane]) < jobs.size();) {
+    for (std::size_t taken = 0; (taken = next_jobs[list]) < jobs.size();) {
       // Shorter towards the end, so that all workers finish together.
       const std::size_t claim =
           std::clamp<std::size_t>((jobs.size() - taken) / plan.sizing.workers / 2, 1, most);
-      const std::size_t first = next_jobs[lane].fetch_add(claim);
+      const std::size_t first = next_jobs[list].fetch_add(claim);
       for (std::size_t job = first; job < std::min(first + claim, jobs.size()); ++job) {
-        if (context.crew.stopping()) return;
+        if (context.group.stopping()) return;
         worker.run(jobs[job]);
       }
     }
@@ -80,8 +81,8 @@ std::uint64_t check_checksums(const TransferContext& context) {
 
 void check_sources(const Plan& plan) {
   const Source* checked = nullptr;
-  for (const Lane& lane : plan.lanes) {
-    for (const Job& job : lane.jobs) {
+  for (const JobList& list : plan.job_lists) {
+    for (const Job& job : list.jobs) {
       if (std::exchange(checked, job.source) == job.source) continue;
       naming_file(job.source->name(), [&] { job.source->check_unchanged(); });
     }
@@ -98,11 +99,11 @@ TransferStats run(const Manifest& manifest, std::span<const Block> blocks,
   };
   report(0);
   TransferContext context{manifest, blocks, buffers, plan, options.verify, differs};
-  std::vector<std::atomic<std::size_t>> next_jobs(plan.lanes.size());
-  context.crew.run([&](unsigned number) { work(context, devices, next_jobs, number); },
-                   [&] { report(context.done_bytes); });
-  for (const Lane& lane : plan.lanes) {
-    if (Device* device = devices[lane.device]) context.crew.keep_slots_for(*device);
+  std::vector<std::atomic<std::size_t>> next_jobs(plan.job_lists.size());
+  context.group.run([&](unsigned number) { work(context, devices, next_jobs, number); },
+                    [&] { report(context.done_bytes); });
+  for (const JobList& list : plan.job_lists) {
+    if (Device* device = devices[list.device]) context.group.keep_slots_for(*device);
   }
   check_sources(plan);
   const std::uint64_t verified_bytes = check_checksums(context);

@@ -4,7 +4,7 @@
 
 #include "base/crc32.h"
 #include "platform/memory.h"
-#include "transfer/convert.h"
+#include "transfer/cast.h"
 
 namespace tensorlift {
 namespace {
@@ -91,11 +91,11 @@ void Worker::inflate(const Job& job) {
       std::min<std::uint64_t>(context_.plan.piece_bytes(block), scratch().size());
   const auto piece = [&](std::uint64_t left) { return scratch().first(std::min(left, step)); };
   Inflater inflater(context_.storage_of(block).extent);
-  for (std::uint64_t left = block.offset_bytes; left > 0 && !context_.crew.stopping();) {
+  for (std::uint64_t left = block.offset_bytes; left > 0 && !context_.group.stopping();) {
     inflater.read(piece(left));
     left -= piece(left).size();
   }
-  for (std::uint64_t done = 0; done < block.size_bytes && !context_.crew.stopping();) {
+  for (std::uint64_t done = 0; done < block.size_bytes && !context_.group.stopping();) {
     const std::span<std::byte> bytes = piece(block.size_bytes - done);
     inflater.read(bytes);
     checksum(job.first_span, bytes);
@@ -134,7 +134,7 @@ std::span<std::byte> Worker::part_of(const Job& job, const Span& span,
 
 std::span<std::byte> Worker::scratch() {
   if (!scratch_) {
-    scratch_ = context_.crew.budget().borrow_scratch(context_.plan.sizing.scratch_bytes);
+    scratch_ = context_.group.budget().borrow_scratch(context_.plan.sizing.scratch_bytes);
   }
   return scratch_->staging().bytes();
 }

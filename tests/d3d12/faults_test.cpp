@@ -36,7 +36,7 @@ class Direct3DFaults : public Direct3D {
   }
 
   // Lets the real copies finish, as the device only pretends to have stopped.
-  void drain_queue() const {
+  void wait_for_queue() const {
     Ref<ID3D12Fence> fence;
     ASSERT_EQ(d3d12::receive(fence,
                              [&](const GUID& iid, void** out) {
@@ -68,7 +68,7 @@ TEST_P(Direct3DFaults, RemovalEndsALoadWhoseFenceNeverMoves) {
   const ULONG references = references_to(*native);
   std::atomic<int> polls_left = -1;
   queue_hooks->intercept<Signal>([&](auto&&...) {
-    drain_queue();
+    wait_for_queue();
     polls_left = 3;
     return S_OK;
   });
@@ -85,7 +85,7 @@ TEST_P(Direct3DFaults, AFenceAtItsMaximumIsNotTakenForSuccess) {
   const Buffer buffer = device->allocate(4);
   const auto staging = staged("lost");
   queue_hooks->intercept<Signal>([&](const auto&, ID3D12Fence* fence, UINT64) {
-    drain_queue();
+    wait_for_queue();
     return fence->Signal(~UINT64{0});
   });
   EXPECT_ERROR(transfer(*staging, Direction::to_device, {{&buffer, 0, 0, 4}}), device, "REMOVED");

@@ -123,7 +123,7 @@ std::uint64_t Gpu::signal() {
   return last_ticket_;
 }
 
-void Gpu::await(std::uint64_t ticket, Sleeper& sleeper) {
+void Gpu::await(std::uint64_t ticket, FenceWaiter& waiter) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds kProbeInterval(500);
   for (auto probed = Clock::now();;) {
@@ -136,7 +136,7 @@ void Gpu::await(std::uint64_t ticket, Sleeper& sleeper) {
       signal();
       probed = Clock::now();
     }
-    check(sleeper.doze(*fence_, ticket), "wait for a copy");
+    check(waiter.wait_briefly(*fence_, ticket), "wait for a copy");
   }
 }
 

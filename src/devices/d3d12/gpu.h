@@ -62,7 +62,7 @@ class Gpu {
   std::uint64_t signal();
 
   // Blocks until the ticket's work is done. Throws `device` if it never will be.
-  void await(std::uint64_t ticket, Sleeper& sleeper);
+  void await(std::uint64_t ticket, FenceWaiter& waiter);
 
  private:
   std::string name_;

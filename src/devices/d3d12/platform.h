@@ -25,17 +25,17 @@ std::vector<Adapter> find_adapters();
 std::uint64_t adapter_id(ID3D12Device& device);
 
 // Lets one thread sleep on a fence.
-class Sleeper {
+class FenceWaiter {
  public:
-  Sleeper() = default;
-  Sleeper(const Sleeper&) = delete;
-  Sleeper& operator=(const Sleeper&) = delete;
-  virtual ~Sleeper() = default;
+  FenceWaiter() = default;
+  FenceWaiter(const FenceWaiter&) = delete;
+  FenceWaiter& operator=(const FenceWaiter&) = delete;
+  virtual ~FenceWaiter() = default;
 
   // Returns within a fraction of a second, whether or not `fence` has reached `value`.
-  virtual HRESULT doze(ID3D12Fence& fence, std::uint64_t value) = 0;
+  virtual HRESULT wait_briefly(ID3D12Fence& fence, std::uint64_t value) = 0;
 };
 
-std::unique_ptr<Sleeper> make_sleeper();
+std::unique_ptr<FenceWaiter> make_fence_waiter();
 
 }  // namespace tensorlift::d3d12

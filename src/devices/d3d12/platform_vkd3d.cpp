@@ -104,9 +104,9 @@ std::uint64_t memory_of(VkPhysicalDevice device) {
 }
 
 // Polls, because nothing tells what kind of event an adopted device expects.
-class PollingSleeper final : public Sleeper {
+class PollingWaiter final : public FenceWaiter {
  public:
-  HRESULT doze(ID3D12Fence& /*fence*/, std::uint64_t /*value*/) override {
+  HRESULT wait_briefly(ID3D12Fence& /*fence*/, std::uint64_t /*value*/) override {
     std::this_thread::sleep_for(std::chrono::microseconds(100));
     return S_OK;
   }
@@ -141,8 +141,8 @@ std::uint64_t adapter_id(ID3D12Device& device) {
   return static_cast<std::uint64_t>(found - devices.begin());
 }
 
-std::unique_ptr<Sleeper> make_sleeper() {
-  return std::make_unique<PollingSleeper>();
+std::unique_ptr<FenceWaiter> make_fence_waiter() {
+  return std::make_unique<PollingWaiter>();
 }
 
 }  // namespace tensorlift::d3d12

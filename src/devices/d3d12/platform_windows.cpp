@@ -63,13 +63,13 @@ std::uint64_t memory_of(IDXGIAdapter3& adapter, const DXGI_ADAPTER_DESC1& desc) 
                   : dedicated_bytes + desc.DedicatedSystemMemory + desc.SharedSystemMemory;
 }
 
-class EventSleeper final : public Sleeper {
+class EventWaiter final : public FenceWaiter {
  public:
-  ~EventSleeper() override {
+  ~EventWaiter() override {
     if (event_ != nullptr) CloseHandle(event_);
   }
 
-  HRESULT doze(ID3D12Fence& fence, std::uint64_t value) override {
+  HRESULT wait_briefly(ID3D12Fence& fence, std::uint64_t value) override {
     constexpr DWORD kMilliseconds = 100;
     if (event_ == nullptr) event_ = CreateEventW(nullptr, FALSE, FALSE, nullptr);
     if (event_ == nullptr) return E_OUTOFMEMORY;
@@ -116,8 +116,8 @@ std::uint64_t adapter_id(ID3D12Device& device) {
   return std::bit_cast<std::uint64_t>(device.GetAdapterLuid());
 }
 
-std::unique_ptr<Sleeper> make_sleeper() {
-  return std::make_unique<EventSleeper>();
+std::unique_ptr<FenceWaiter> make_fence_waiter() {
+  return std::make_unique<EventWaiter>();
 }
 
 }  // namespace tensorlift::d3d12

@@ -93,7 +93,7 @@ void Slot::submit(Direction direction, std::span<const Copy> copies) {
 void Slot::wait() {
   if (!in_flight_) return;
   if (!ticket_) ticket_ = gpu_.signal();
-  gpu_.await(*ticket_, *parts_->sleeper);
+  gpu_.await(*ticket_, *parts_->waiter);
   if (std::exchange(in_flight_, std::nullopt) == Direction::to_host) {
     const Mapping invalidate(gpu_, *parts_->resource, {0, size_bytes_}, kNoBytes);
   }

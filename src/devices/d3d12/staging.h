@@ -48,7 +48,7 @@ class Slot final : public Staging {
     std::optional<Mapping> mapping{};
     Ref<ID3D12CommandAllocator> allocator{};
     Ref<ID3D12GraphicsCommandList> list{};
-    std::unique_ptr<Sleeper> sleeper = make_sleeper();
+    std::unique_ptr<FenceWaiter> waiter = make_fence_waiter();
   };
 
   void copy_directly(Direction direction, const Copy& copy);

@@ -15,7 +15,7 @@ constexpr std::string_view kBinaryMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\
 constexpr std::string_view kTextMagic = "L119547037146038801333356L";
 constexpr std::int64_t kProtocolVersion = 1001;
 
-struct Awaited {
+struct PendingStorage {
   std::uint32_t storage;
   std::size_t element_bytes;
 };
@@ -57,26 +57,26 @@ void read_legacy(const ReadContext& context) {
   manifest.root = read_torch_pickle(manifest, cursor);
   manifest.pickle = Extent::plain(source, pickle_offset, cursor.position() - pickle_offset);
 
-  std::unordered_map<std::string, Awaited> awaited;
+  std::unordered_map<std::string, PendingStorage> pending;
   for (const Reference& reference : std::span(manifest.references).subspan(first_reference)) {
-    awaited.try_emplace(manifest.storages[reference.storage].key,
-                        Awaited{reference.storage, element_bytes(reference.dtype)});
+    pending.try_emplace(manifest.storages[reference.storage].key,
+                        PendingStorage{reference.storage, element_bytes(reference.dtype)});
   }
   pickle::Graph keys;
   const NodeId list = pickle::read(cursor, keys);
   for (const pickle::Item& item : keys.items(list)) {
     const std::string key = key_at(keys, item.value, "a storage's key");
-    const auto found = awaited.extract(key);
+    const auto found = pending.extract(key);
     if (!found) corrupt("storage {} is listed twice, or nothing uses it", quote(key));
-    const Awaited& next = found.mapped();
+    const PendingStorage& next = found.mapped();
     try {
       attach(manifest.storages[next.storage].extent, next.element_bytes, source, cursor);
     } catch (const Error& error) {
       throw error.about(describe_storage(manifest, next.storage));
     }
   }
-  if (!awaited.empty()) {
-    corrupt("{}: its data is missing", describe_storage(manifest, awaited.begin()->second.storage));
+  if (!pending.empty()) {
+    corrupt("{}: its data is missing", describe_storage(manifest, pending.begin()->second.storage));
   }
   manifest.end_offset = cursor.position();
 }

@@ -26,7 +26,7 @@ using Type = JsonEvent::Type;
 constexpr std::size_t kLengthBytes = 8;
 constexpr std::uint64_t kMostWarmedHeaderBytes = std::uint64_t{6} << 20;
 
-struct Listed {
+struct HeaderEntry {
   std::string name;
   std::string code{};
   std::optional<std::vector<std::int64_t>> shape{};
@@ -34,7 +34,7 @@ struct Listed {
   std::size_t offset_count = 0;
 };
 
-void note_field(Listed& tensor, const JsonEvent& event) {
+void note_field(HeaderEntry& tensor, const JsonEvent& event) {
   const std::string_view key = event.path[1];
   const bool is_value = event.path.size() == 2;
   const bool is_count = event.path.size() == 3 && event.type == Type::count &&
@@ -55,14 +55,14 @@ void note_field(Listed& tensor, const JsonEvent& event) {
   }
 }
 
-void check_complete(const Listed& tensor) {
+void check_complete(const HeaderEntry& tensor) {
   if (tensor.code.empty() || !tensor.shape || tensor.offset_count != 2) {
     corrupt("tensor {}: its dtype, shape or data_offsets is missing", quote(tensor.name));
   }
 }
 
-std::deque<Listed> read_header(Manifest& manifest, const Source& source, std::uint64_t size) {
-  std::deque<Listed> tensors;
+std::deque<HeaderEntry> read_header(Manifest& manifest, const Source& source, std::uint64_t size) {
+  std::deque<HeaderEntry> tensors;
   walk_json(source, kLengthBytes, size, "the safetensors header", [&](const JsonEvent& event) {
     if (event.path.empty()) {
       if (event.type != Type::object) corrupt("the safetensors header is not a JSON object");
@@ -84,7 +84,7 @@ std::deque<Listed> read_header(Manifest& manifest, const Source& source, std::ui
 }
 
 // Adds a contiguous tensor, and returns its node.
-NodeId add_tensor(Manifest& manifest, const Listed& tensor, const Extent& extent) {
+NodeId add_tensor(Manifest& manifest, const HeaderEntry& tensor, const Extent& extent) {
   const auto dtype = dtype_of_safetensors_code(tensor.code);
   if (!dtype) fail(ErrorKind::unsupported, "torch has no dtype for {}", quote(tensor.code));
   std::vector<std::int64_t> shape = tensor.shape.value_or(std::vector<std::int64_t>());
@@ -117,9 +117,9 @@ void read_safetensors(const ReadContext& context) {
       field<std::uint64_t>(read_range(source, 0, kLengthBytes, "a length"), 0);
   // A tensor takes about ten times as much here as in the header.
   const WarmHeap heap(std::min({header_bytes, source.size(), kMostWarmedHeaderBytes}) * 10);
-  std::deque<Listed> tensors = read_header(manifest, source, header_bytes);
-  if (!std::ranges::is_sorted(tensors, {}, &Listed::offsets)) {
-    std::ranges::stable_sort(tensors, {}, &Listed::offsets);
+  std::deque<HeaderEntry> tensors = read_header(manifest, source, header_bytes);
+  if (!std::ranges::is_sorted(tensors, {}, &HeaderEntry::offsets)) {
+    std::ranges::stable_sort(tensors, {}, &HeaderEntry::offsets);
   }
 
   const std::uint64_t data_offset = kLengthBytes + header_bytes;
@@ -128,7 +128,7 @@ void read_safetensors(const ReadContext& context) {
   std::pmr::unordered_set<std::string_view> names(tensors.size(), &nodes);
   if (manifest.storages.empty()) manifest.reserve_for(tensors.size());
   std::vector<NodeId> items;
-  for (const Listed& tensor : tensors) {
+  for (const HeaderEntry& tensor : tensors) {
     try {
       const std::uint64_t begin = tensor.offsets[0];
       const std::uint64_t end = tensor.offsets[1];

@@ -66,7 +66,7 @@ class ZipArchive {
   std::pmr::monotonic_buffer_resource nodes_;
   std::pmr::unordered_map<std::string_view, std::size_t> by_key_{&nodes_};
   std::vector<std::atomic<std::uint32_t>> header_bytes_;  // Zero until it has been read ahead.
-  std::optional<SideJob> reading_ahead_;
+  std::optional<BackgroundTask> reading_ahead_;
 };
 
 }  // namespace tensorlift

@@ -1,4 +1,4 @@
-#include "transfer/convert.h"
+#include "transfer/cast.h"
 
 #include <algorithm>
 #include <array>

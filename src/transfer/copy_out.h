@@ -11,8 +11,8 @@
 
 namespace tensorlift {
 
-struct Outflow {
-  std::string subject;  // What an error calls it.
+struct CopyOut {
+  std::string label;  // What an error calls it.
   Device* device;
   Buffer buffer;
   std::uint64_t destination;  // An offset in the file; with no file, an address.
@@ -20,7 +20,7 @@ struct Outflow {
 
 // Copies each buffer, whole, to its destination. With `options.verify`, returns the CRC-32 of each.
 // Blocks until all is done; when it throws, no copy is in flight.
-std::vector<std::uint32_t> drain(std::span<const Outflow> flows, const OutputFile* file,
-                                 const TransferOptions& options);
+std::vector<std::uint32_t> copy_out(std::span<const CopyOut> copies, const OutputFile* file,
+                                    const TransferOptions& options);
 
 }  // namespace tensorlift

@@ -1,5 +1,5 @@
 // For processors with no vector code of the project's own: the compiler's does all of a cast.
-#include "transfer/convert.h"
+#include "transfer/cast.h"
 
 namespace tensorlift {
 

@@ -1,4 +1,4 @@
-#include "transfer/crew.h"
+#include "transfer/worker_group.h"
 
 #include <chrono>
 #include <system_error>
@@ -14,24 +14,25 @@ constexpr std::uint64_t kInlineBytes = std::uint64_t{1} << 20;
 
 }  // namespace
 
-Crew::Crew(const Sizing& sizing, std::uint64_t total_bytes)
+WorkerGroup::WorkerGroup(const Sizing& sizing, std::uint64_t total_bytes)
     : sizing_(sizing),
       budget_(sizing.staging_bytes),
       is_threaded_(sizing.workers > 1 || total_bytes > kInlineBytes) {}
 
-void Crew::run(const std::function<void(unsigned)>& work, const std::function<void()>& tick) {
+void WorkerGroup::run(const std::function<void(unsigned)>& work,
+                      const std::function<void()>& tick) {
   if (!is_threaded_) return work(0);
   attempt([&] { start(work); });
   serve(tick);
   if (failure_) std::rethrow_exception(failure_);
 }
 
-void Crew::keep_slots_for(Device& device) {
+void WorkerGroup::keep_slots_for(Device& device) {
   if (!device.caps().host_addressable)
-    budget_.stock(device, sizing_.slot_bytes, sizing_.kept_slots());
+    budget_.preallocate(device, sizing_.slot_bytes, sizing_.kept_slots());
 }
 
-void Crew::start(const std::function<void(unsigned)>& work) {
+void WorkerGroup::start(const std::function<void(unsigned)>& work) {
   const auto leave = [this] {
     const std::lock_guard lock(mutex_);
     if (--working_ == 0) changed_.notify_one();
@@ -48,7 +49,7 @@ void Crew::start(const std::function<void(unsigned)>& work) {
   }
 }
 
-void Crew::serve(const std::function<void()>& tick) {
+void WorkerGroup::serve(const std::function<void()>& tick) {
   using Clock = std::chrono::steady_clock;
   constexpr auto kTickPeriod = std::chrono::milliseconds(50);
   for (auto next_tick = Clock::now() + kTickPeriod;;) {
@@ -71,7 +72,7 @@ void Crew::serve(const std::function<void()>& tick) {
   }
 }
 
-std::future<void> Crew::post(std::function<void()> task) {
+std::future<void> WorkerGroup::post(std::function<void()> task) {
   std::packaged_task<void()> packaged(std::move(task));
   std::future<void> done = packaged.get_future();
   const std::lock_guard lock(mutex_);
@@ -80,7 +81,7 @@ std::future<void> Crew::post(std::function<void()> task) {
   return done;
 }
 
-void Crew::attempt(const std::function<void()>& work) noexcept {
+void WorkerGroup::attempt(const std::function<void()>& work) noexcept {
   try {
     work();
   } catch (...) {

@@ -1,7 +1,7 @@
 // The commonest cast, in AVX2. The compiler's own vectors may assume only SSE2.
 #include <immintrin.h>
 
-#include "transfer/convert.h"
+#include "transfer/cast.h"
 
 namespace tensorlift {
 namespace {

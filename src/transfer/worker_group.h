@@ -14,9 +14,9 @@
 
 namespace tensorlift {
 
-class Crew {
+class WorkerGroup {
  public:
-  Crew(const Sizing& sizing, std::uint64_t total_bytes);
+  WorkerGroup(const Sizing& sizing, std::uint64_t total_bytes);
 
   const Sizing& sizing() const { return sizing_; }
 
@@ -38,7 +38,7 @@ class Crew {
   // Workers poll this, and return early.
   bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
 
-  // Runs `work`. What it throws stops the crew.
+  // Runs `work`. What it throws stops all the workers.
   void attempt(const std::function<void()>& work) noexcept;
 
  private:
