@@ -125,11 +125,15 @@ std::unique_ptr<BorrowedStaging> StagingBudget::borrow_scratch(std::size_t size_
   });
 }
 
-void StagingBudget::preallocate(Device& device, std::size_t size_bytes, std::size_t count) {
+void StagingBudget::preallocate(Device& device, const Sizing& sizing) {
   const std::string kind = device.caps().staging_kind;
   if (kind.empty() || kind == kHostStaging) return;
+  const std::size_t size_bytes = sizing.slot_bytes;
+  std::size_t held = staging_pool().count(kind, size_bytes);
+  // No count of CPUs could want more, and asking for it takes a system call.
+  if (held >= sizing.slots) return;
   try {
-    for (std::size_t held = staging_pool().count(kind, size_bytes); held < count; ++held) {
+    for (const std::size_t count = sizing.kept_slots(); held < count; ++held) {
       lend(kind, size_bytes, false, [&] { return device.staging(size_bytes); });
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the transfer that needs it will say.

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "plan/sizing.h"
 #include "tensorlift/device.h"
 
 namespace tensorlift {
@@ -54,9 +55,9 @@ class StagingBudget {
   // Ordinary memory.
   std::unique_ptr<BorrowedStaging> borrow_scratch(std::size_t size_bytes);
 
-  // Has the pool hold `count` of the device's staging, so that later transfers need make none.
+  // Has the pool hold `sizing.kept_slots()` for the device, so that later transfers need make none.
   // Stops short, with no error, if the device will not give that many.
-  void preallocate(Device& device, std::size_t size_bytes, std::size_t count);
+  void preallocate(Device& device, const Sizing& sizing);
 
  private:
   friend class BorrowedStaging;

@@ -28,8 +28,7 @@ void WorkerGroup::run(const std::function<void(unsigned)>& work,
 }
 
 void WorkerGroup::keep_slots_for(Device& device) {
-  if (!device.caps().host_addressable)
-    budget_.preallocate(device, sizing_.slot_bytes, sizing_.kept_slots());
+  if (!device.caps().host_addressable) budget_.preallocate(device, sizing_);
 }
 
 void WorkerGroup::start(const std::function<void(unsigned)>& work) {
