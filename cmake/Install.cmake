@@ -17,5 +17,7 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _native DESTINATION tensorlift COMPONENT python)
+  install(FILES ${PROJECT_BINARY_DIR}/python/_native.pyi DESTINATION tensorlift COMPONENT python
+          OPTIONAL)
   install(TARGETS tensorlift_cli DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
 endif()

@@ -9,8 +9,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
-                    src/arrays.cpp src/build.cpp src/checkpoint.cpp src/devices.cpp src/module.cpp
-                    src/moves.cpp src/plain_reader.cpp src/remote.cpp src/request.cpp)
+                    src/arrays.cpp src/blocks.cpp src/build.cpp src/checkpoint.cpp src/devices.cpp
+                    src/dtypes.cpp src/module.cpp src/moves.cpp src/plain_reader.cpp src/remote.cpp
+                    src/request.cpp src/sources.cpp)
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 if(MINGW AND TARGET nanobind-static-abi3) # Most of each file's time goes on the same headers.
   set_target_properties(nanobind-static-abi3 PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -18,3 +19,8 @@ endif()
 target_link_libraries(_native PRIVATE tensorlift tensorlift_internal)
 # Other extensions in the process may carry other versions of fmt and libdeflate.
 target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+
+if(NOT CMAKE_CROSSCOMPILING) # It is made by importing the module.
+  nanobind_add_stub(native_stub MODULE _native OUTPUT _native.pyi
+                    PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
+endif()

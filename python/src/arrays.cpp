@@ -1,8 +1,5 @@
 // Tensors in the library's own memory, which other libraries take through DLPack.
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/shared_ptr.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/pair.h>
 
 #include "api/dlpack_abi.h"
 #include "api/load.h"
@@ -27,12 +24,12 @@ nb::object to_capsule(void* exported) {
   return checked(capsule);
 }
 
-nb::list load_arrays(const OpenCheckpoint& checkpoint, const std::string& device,
-                     std::optional<int> cast, std::uint64_t host_budget, bool verify,
-                     nb::handle progress) {
+List<Tensor> load_arrays(const OpenCheckpoint& checkpoint, const std::string& device,
+                         const DTypeTraits* cast, std::uint64_t host_budget, bool verify,
+                         const Progress& progress) {
   LoadOptions options{.map_location = device,
                       .transfer = transfer_options(host_budget, verify, progress)};
-  if (cast) options.dtype = static_cast<DType>(*cast);
+  options.dtype = from_record(cast);
   const Manifest& manifest = *checkpoint.manifest;
   Weights weights = without_gil([&] {
     return naming_file(manifest.name, [&] {
@@ -44,7 +41,7 @@ nb::list load_arrays(const OpenCheckpoint& checkpoint, const std::string& device
       return loaded;
     });
   });
-  nb::list arrays;
+  List<Tensor> arrays;
   for (Tensor& tensor : weights.tensors) arrays.append(nb::cast(std::move(tensor)));
   return arrays;
 }
@@ -56,20 +53,24 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.info.shape); })
       .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.info.dtype); })
       .def_prop_ro("device", [](const Tensor& self) { return self.device->caps().name; })
-      .def("place",
+      .def("dlpack_device",
            [](const Tensor& self) {
              const dlpack::Place place = dlpack::place_of(self);
-             return nb::make_tuple(place.type, place.index);
+             return std::pair<int, int>(place.type, place.index);
            })
-      .def("export", [](const Tensor& self, bool is_versioned) {
-        return is_versioned ? to_capsule<dlpack::Versioned>(to_dlpack(self))
-                            : to_capsule<dlpack::Unversioned>(to_unversioned_dlpack(self));
-      });
-  module.def("load_arrays", &load_arrays, nb::arg("checkpoint"), nb::arg("device"),
-             nb::arg("cast").none(), nb::arg("host_budget"), nb::arg("verify"),
-             nb::arg("progress"));
-  module.def("open_device",
-             [](std::string_view name) { return without_gil([&] { return open_device(name); }); });
+      .def(
+          "export",
+          [](const Tensor& self, bool is_versioned) {
+            return is_versioned ? to_capsule<dlpack::Versioned>(to_dlpack(self))
+                                : to_capsule<dlpack::Unversioned>(to_unversioned_dlpack(self));
+          },
+          "is_versioned"_a);
+  module.def("load_arrays", &load_arrays, "checkpoint"_a, "device"_a, "cast"_a.none(),
+             "host_budget"_a, "verify"_a, "progress"_a);
+  module.def(
+      "open_device",
+      [](std::string_view name) { return without_gil([&] { return open_device(name); }); },
+      "name"_a);
 }
 
 }  // namespace tensorlift::python

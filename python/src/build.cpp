@@ -11,15 +11,15 @@ using pickle::Kind;
 
 class Replay {
  public:
-  Replay(const Request& request, nb::handle builder, const nb::list& wholes)
+  Replay(const Request& request, nb::handle builder, const nb::list& finished)
       : request_(request),
         manifest_(*request.manifest),
         graph_(manifest_.graph),
         nodes_(request.selection.nodes),
         builder_(builder),
-        wholes_(wholes) {}
+        finished_(finished) {}
 
-  nb::list run() {
+  List<nb::any> run() {
     constexpr std::size_t kNodesBetweenSignals = 1 << 14;
     objects_.reserve(nodes_.size());
     if (nodes_.size() > graph_.size() / 16) positions_.resize(graph_.size(), kNone);
@@ -30,7 +30,7 @@ class Replay {
       if (!positions_.empty()) positions_[node] = static_cast<std::uint32_t>(objects_.size());
       objects_.push_back(is_edit(graph_.kind(node)) ? edit(node) : make(node));
     }
-    nb::list results;
+    List<nb::any> results;
     for (const NodeId node : request_.results) results.append(object(node));
     return results;
   }
@@ -104,12 +104,12 @@ class Replay {
   nb::object make_leaf(std::uint32_t id) {
     const Dense& dense = manifest_.tensors[id];
     const std::uint32_t block = request_.block_of(dense.reference);
-    nb::object whole = wholes_[block];
-    if (whole.is_none() || request_.layout.blocks[block].sole_tensor != id) {
-      return builder_.attr("leaf")(*dense_fields(manifest_, dense));
+    nb::object tensor = finished_[block];
+    if (tensor.is_none() || request_.layout.blocks[block].sole_tensor != id) {
+      return builder_.attr("leaf")(PlainTensor(manifest_, dense));
     }
-    if (dense.requires_grad) whole.attr("requires_grad") = true;
-    return whole;
+    if (dense.requires_grad) tensor.attr("requires_grad") = true;
+    return tensor;
   }
 
   nb::object make_persistent(NodeId node) {
@@ -129,7 +129,7 @@ class Replay {
     nb::list items;
     const std::uint32_t step = kind == Kind::set_items ? 2 : 1;
     for (std::uint32_t i = 1; i < operands.size(); i += step) {
-      if (request_.selection.dropped_slots.contains(graph_.first_slot(node) + i)) continue;
+      if (request_.selection.dropped_operands.contains(graph_.first_operand_id(node) + i)) continue;
       for (const NodeId item : operands.subspan(i, step)) items.append(object(item));
     }
     if (kind == Kind::set_items && PyDict_CheckExact(target.ptr())) {
@@ -151,7 +151,7 @@ class Replay {
   const pickle::Graph& graph_;
   const std::vector<NodeId>& nodes_;
   nb::handle builder_;
-  const nb::list& wholes_;
+  const nb::list& finished_;
   std::vector<nb::object> objects_;       // Beside `nodes_`.
   std::vector<std::uint32_t> positions_;  // In `objects_`, by node, if many are selected.
   std::size_t made_ = 0;                  // Of the selection's tensors.
@@ -159,8 +159,8 @@ class Replay {
 
 }  // namespace
 
-nb::list build(const Request& request, nb::handle builder, const nb::list& wholes) {
-  Replay replay(request, builder, wholes);
+List<nb::any> build(const Request& request, nb::handle builder, const List<nb::any>& finished) {
+  Replay replay(request, builder, finished);
   return trapping_exit([&] { return replay.run(); });
 }
 

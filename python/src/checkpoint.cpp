@@ -1,62 +1,10 @@
-// Opening checkpoints from what Python has, and listing them.
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
-
-#include <algorithm>
-
+// What an open checkpoint holds.
 #include "bindings.h"
-#include "formats/index.h"
-#include "formats/open.h"
+#include "manifest/index.h"
 #include "slicing/slices.h"
 
 namespace tensorlift::python {
 namespace {
-
-// Calls `read(offset, size)`, which returns exactly that many bytes. The checkpoint that holds
-// this source is destroyed with the GIL held.
-class CallbackSource final : public Source {
- public:
-  CallbackSource(nb::object read, std::uint64_t size_bytes, std::string name)
-      : Source(std::move(name)), read_(std::move(read)), size_bytes_(size_bytes) {}
-
-  std::uint64_t size() const override { return size_bytes_; }
-
-  bool is_sequential() const override { return true; }
-
-  void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
-    constexpr std::size_t kStepBytes = std::size_t{64} << 10;  // Python allocates each piece.
-    with_gil([&] {
-      for (std::size_t done = 0; done < out.size(); done += kStepBytes) {
-        const std::size_t wanted = std::min(kStepBytes, out.size() - done);
-        const auto piece = nb::cast<nb::bytes>(read_(offset + done, wanted));
-        if (piece.size() != wanted) {
-          corrupt("truncated: the stream ends at byte {} of {}", offset + done + piece.size(),
-                  size_bytes_);
-        }
-        std::memcpy(&out[done], piece.c_str(), wanted);
-      }
-    });
-  }
-
- private:
-  nb::object read_;
-  std::uint64_t size_bytes_;
-};
-
-// `source` outlives the call, so that a failure cannot destroy it without the GIL.
-OpenCheckpoint open_source(const std::shared_ptr<Source>& source, bool verify) {
-  return {without_gil([&] { return open_manifest(source, {verify}); })};
-}
-
-OpenCheckpoint open_bytes(const nb::bytes& bytes, std::size_t start, nb::handle name, bool verify) {
-  const std::string_view all(bytes.c_str(), bytes.size());
-  const auto source =
-      open_memory(bytes_of(all.substr(std::min(start, all.size()))), from_str(name));
-  const auto both = std::make_shared<std::pair<nb::bytes, std::shared_ptr<Source>>>(bytes, source);
-  return open_source({both, source.get()}, verify);
-}
 
 nb::bytes read_record(const Manifest& manifest, std::string_view name, const Extent& extent,
                       bool verify) {
@@ -69,39 +17,59 @@ nb::bytes read_record(const Manifest& manifest, std::string_view name, const Ext
   }));
 }
 
-// (name, dtype, shape, storage); the last three are None where a tensor has no such thing.
-nb::list list_tensors(const Manifest& manifest) {
-  const Index* index = without_gil([&] { return &manifest.index(); });
-  nb::list tensors;
-  for (const Entry& entry : index->entries) {
+// The optional fields are empty where a tensor has no such thing.
+struct ListedTensor {
+  nb::str name;
+  std::optional<const DTypeTraits*> dtype{};
+  std::optional<Sizes> shape{};
+  std::optional<std::uint32_t> storage{};
+};
+
+std::vector<ListedTensor> list_tensors(const OpenCheckpoint& checkpoint) {
+  const Manifest& manifest = *checkpoint.manifest;
+  std::vector<ListedTensor> tensors;
+  for (const Entry& entry : without_gil([&] { return &manifest.index(); })->entries) {
     if (!entry.is_tensor || entry.is_part) continue;
-    if (entry.dense == kNone) {
-      tensors.append(nb::make_tuple(to_str(entry.name), nb::none(), nb::none(), nb::none()));
-      continue;
-    }
+    ListedTensor& tensor = tensors.emplace_back(ListedTensor{to_str(entry.name)});
+    if (entry.dense == kNone) continue;
     const Dense& dense = manifest.tensors[entry.dense];
-    tensors.append(nb::make_tuple(
-        to_str(entry.name), static_cast<int>(dense.dtype), to_tuple(manifest.shape(dense)),
-        dense.reference == kNone ? nb::none()
-                                 : nb::cast(manifest.references[dense.reference].storage)));
+    tensor.dtype = to_record(dense.dtype);
+    tensor.shape = to_tuple(manifest.shape(dense));
+    if (dense.reference != kNone) tensor.storage = manifest.references[dense.reference].storage;
   }
   return tensors;
 }
 
-// Each is (name, offset, shape, strides).
-OpenCheckpoint open_slices(const OpenCheckpoint& checkpoint, const nb::list& views) {
-  using Sizes = std::vector<std::int64_t>;
-  std::vector<Slice> slices;
-  for (const nb::handle view : views) {
-    slices.push_back({from_str(view[0]), nb::cast<std::uint64_t>(view[1]), nb::cast<Sizes>(view[2]),
-                      nb::cast<Sizes>(view[3])});
-  }
+void bind_listings(nb::module_& module) {
+  nb::class_<ListedTensor>(module, "TensorInfo", "A field is None where it does not apply.")
+      .def_ro("name", &ListedTensor::name)
+      .def_ro("dtype", &ListedTensor::dtype, nb::rv_policy::reference)
+      .def_ro("shape", &ListedTensor::shape)
+      .def_ro("storage", &ListedTensor::storage, "Equal for tensors that share one.");
+
+  using Numbers = std::vector<std::int64_t>;
+  nb::class_<Slice>(module, "Slice", "A view of the storage of the tensor `name`, in elements.")
+      .def(
+          "__init__",
+          [](Slice* self, const nb::str& name, std::uint64_t offset, Numbers shape,
+             Numbers strides) {
+            new (self) Slice{from_str(name), offset, std::move(shape), std::move(strides)};
+          },
+          "name"_a, "offset"_a, "shape"_a, "strides"_a)
+      .def_prop_ro("name", [](const Slice& self) { return to_str(self.name); })
+      .def_ro("offset", &Slice::offset)
+      .def_prop_ro("shape", [](const Slice& self) { return to_tuple(self.shape); })
+      .def_prop_ro("strides", [](const Slice& self) { return to_tuple(self.strides); });
+}
+
+OpenCheckpoint open_slices(const OpenCheckpoint& checkpoint, const std::vector<Slice>& slices) {
   return {without_gil([&] { return slice_manifest(checkpoint.manifest, slices); })};
 }
 
 }  // namespace
 
 void bind_checkpoint(nb::module_& module) {
+  bind_listings(module);
   using Self = const OpenCheckpoint&;
   nb::class_<OpenCheckpoint>(module, "Checkpoint")
       .def_prop_ro("name", [](Self self) { return printable(self.manifest->name); })
@@ -110,42 +78,37 @@ void bind_checkpoint(nb::module_& module) {
       .def_prop_ro("has_pickle", [](Self self) { return self.manifest->pickle.has_value(); })
       .def("source_names",
            [](Self self) {
-             nb::list names;
+             List<nb::str> names;
              for (const auto& source : self.manifest->sources) names.append(to_str(source->name()));
              return names;
            })
-      .def("locations",
-           [](Self self) {
-             nb::list tags;
-             for (const std::string& tag : self.manifest->locations) tags.append(to_str(tag));
-             return tags;
-           })
+      .def("locations", [](Self self) { return to_strs(self.manifest->locations); })
       .def("metadata",
            [](Self self) {
-             nb::dict metadata;
+             Dict<nb::str, nb::str> metadata;
              for (const auto& [key, value] : self.manifest->metadata) {
                metadata[to_str(key)] = to_str(value);
              }
              return metadata;
            })
-      .def("tensors", [](Self self) { return list_tensors(*self.manifest); })
+      .def("tensors", &list_tensors)
       .def("tensor_names",
            [](Self self) {
-             nb::list names;
+             List<nb::str> names;
              for (const Entry& entry :
                   without_gil([&] { return &self.manifest->index(); })->entries) {
                if (entry.is_tensor && !entry.is_part) names.append(to_str(entry.name));
              }
              return names;
            })
-      .def("slices", &open_slices)
+      .def("slices", &open_slices, "slices"_a)
       .def("preserve",
-           [](Self self) -> nb::object {
-             nb::list guards;
+           [](Self self) -> std::optional<std::vector<Memory>> {
+             std::vector<Memory> guards;
              for (const auto& source : self.manifest->sources) {
                const std::shared_ptr<void> guard = without_gil([&] { return source->preserve(); });
-               if (!guard) return nb::none();
-               guards.append(Memory{{guard, nullptr}, 0});
+               if (!guard) return std::nullopt;
+               guards.push_back({{guard, nullptr}, 0});
              }
              return guards;
            })
@@ -155,26 +118,16 @@ void bind_checkpoint(nb::module_& module) {
              if (!manifest.pickle) fail(ErrorKind::invalid_argument, "there is no one pickle");
              return read_record(manifest, "data.pkl", *manifest.pickle, false);
            })
-      .def("read_script_records", [](Self self, bool verify) {
-        nb::dict records;
-        for (const auto& [name, extent] : self.manifest->script_records) {
-          records[to_str(name)] = read_record(*self.manifest, name, extent, verify);
-        }
-        return records;
-      });
-
-  module.def("open_path", [](const std::filesystem::path& path, bool verify) {
-    return OpenCheckpoint{without_gil([&] { return open_manifest(path, {verify}); })};
-  });
-  module.def("open_descriptor",
-             [](int descriptor, std::uint64_t start, nb::handle name, bool verify) {
-               return open_source(open_descriptor(descriptor, start, from_str(name)), verify);
-             });
-  module.def("open_bytes", &open_bytes);
-  module.def("open_reader", [](nb::object read, std::uint64_t size, nb::handle name, bool verify) {
-    return open_source(std::make_shared<CallbackSource>(std::move(read), size, from_str(name)),
-                       verify);
-  });
+      .def(
+          "read_script_records",
+          [](Self self, bool verify) {
+            Dict<nb::str, nb::bytes> records;
+            for (const auto& [name, extent] : self.manifest->script_records) {
+              records[to_str(name)] = read_record(*self.manifest, name, extent, verify);
+            }
+            return records;
+          },
+          "verify"_a);
 }
 
 }  // namespace tensorlift::python

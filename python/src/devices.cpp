@@ -1,12 +1,9 @@
 // The devices that Python hands to the engine.
-#include <nanobind/stl/shared_ptr.h>
-#include <nanobind/stl/string.h>
-
 #include <array>
 
-#include "base/system.h"
 #include "bindings.h"
 #include "devices/backends.h"
+#include "platform/memory.h"
 
 namespace tensorlift::python {
 namespace {
@@ -24,13 +21,20 @@ class SharedStaging final : public Staging {
   std::shared_ptr<Pages> pages_;
 };
 
-// Each is (handle, buffer_offset, slot_offset, size_bytes).
-nb::list list_copies(std::span<const Copy> copies) {
-  nb::list listed;
+// A Copy that Python may keep.
+struct SlotCopy {
+  std::uint64_t handle;
+  std::uint64_t buffer_offset;
+  std::size_t slot_offset;
+  std::size_t size_bytes;
+};
+
+List<SlotCopy> list_copies(std::span<const Copy> copies) {
+  List<SlotCopy> listed;
   for (const Copy& copy : copies) {
     if (copy.size_bytes == 0) continue;
-    listed.append(nb::make_tuple(copy.buffer->handle, copy.buffer_offset, copy.staging_offset,
-                                 copy.size_bytes));
+    listed.append(
+        SlotCopy{copy.buffer->handle, copy.buffer_offset, copy.staging_offset, copy.size_bytes});
   }
   return listed;
 }
@@ -62,7 +66,7 @@ class CallbackDevice final : public Device {
   nb::object copy_;
 };
 
-// A _Slot of _streams.py. The pool may destroy it on any thread.
+// A _Slot of _devices/streams.py. The pool may destroy it on any thread.
 class StreamStaging final : public Staging {
  public:
   StreamStaging(nb::object slot, std::size_t size_bytes)
@@ -83,7 +87,7 @@ class StreamStaging final : public Staging {
   nb::object slot_;
 };
 
-// Calls a _Copier of _streams.py.
+// Calls a _Copier of _devices/streams.py.
 class StreamDevice final : public Device {
  public:
   StreamDevice(std::string type, nb::object copier)
@@ -129,14 +133,14 @@ class StreamDevice final : public Device {
 };
 
 // Returns the function that unpins. Only that does, so that no driver is called at exit.
-nb::object pin_memory(int index, std::uintptr_t address, std::size_t size_bytes) {
+Function<void()> pin_memory(int index, std::uintptr_t address, std::size_t size_bytes) {
   using Pin = std::shared_ptr<void>;
   const auto held = std::make_shared<Pin*>(new Pin(without_gil(
       [&] { return pin_for_cuda(index, {reinterpret_cast<std::byte*>(address), size_bytes}); })));
-  return nb::cpp_function([held] {
+  return nb::borrow<Function<void()>>(nb::cpp_function([held] {
     const Pin* const pin = std::exchange(*held, nullptr);
     without_gil([&] { delete pin; });
-  });
+  }));
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
@@ -152,17 +156,33 @@ void bind_devices(nb::module_& module) {
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};
   const nb::class_<Memory> memory(module, "Memory", nb::type_slots(kBufferSlots.data()));
   const nb::class_<Device> device(module, "Device");
+  nb::class_<SlotCopy>(module, "Copy", "Between a slot and the buffer of a handle. All in bytes.")
+      .def(nb::init<std::uint64_t, std::uint64_t, std::size_t, std::size_t>(), "handle"_a,
+           "buffer_offset"_a, "slot_offset"_a, "size_bytes"_a)
+      .def_ro("handle", &SlotCopy::handle)
+      .def_ro("buffer_offset", &SlotCopy::buffer_offset)
+      .def_ro("slot_offset", &SlotCopy::slot_offset)
+      .def_ro("size_bytes", &SlotCopy::size_bytes);
   module.def("cpu_device", [] { return open_device("cpu"); });
-  module.def("cuda_device", [](int index, std::uintptr_t stream) {
-    return without_gil([&] { return open_cuda_after(index, stream); });
-  });
-  module.def("pin_for_cuda", &pin_memory);
-  module.def("stream_device", [](std::string type, nb::object copier) -> std::shared_ptr<Device> {
-    return std::make_shared<StreamDevice>(std::move(type), std::move(copier));
-  });
-  module.def("callback_device", [](nb::object copy) -> std::shared_ptr<Device> {
-    return std::make_shared<CallbackDevice>(std::move(copy));
-  });
+  module.def(
+      "cuda_device",
+      [](int index, std::uintptr_t stream) {
+        return without_gil([&] { return open_cuda_after(index, stream); });
+      },
+      "index"_a, "stream"_a);
+  module.def("pin_for_cuda", &pin_memory, "index"_a, "address"_a, "size_bytes"_a);
+  module.def(
+      "stream_device",
+      [](std::string type, nb::object copier) -> std::shared_ptr<Device> {
+        return std::make_shared<StreamDevice>(std::move(type), std::move(copier));
+      },
+      "type"_a, "copier"_a);
+  module.def(
+      "callback_device",
+      [](const Function<void(Memory, List<SlotCopy>)>& copy) -> std::shared_ptr<Device> {
+        return std::make_shared<CallbackDevice>(copy);
+      },
+      "copy"_a);
 }
 
 }  // namespace tensorlift::python

@@ -1,10 +1,7 @@
 // Moving tensors that are not in a checkpoint: out to files and memory, and back.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
-#include <nanobind/stl/vector.h>
 
 #include "api/save.h"
 #include "bindings.h"
@@ -13,42 +10,41 @@
 namespace tensorlift::python {
 namespace {
 
-// Each is (subject, device, handle, size_bytes, destination).
-std::vector<Outflow> to_flows(const nb::list& listed) {
-  std::vector<Outflow> flows;
-  for (const nb::handle flow : listed) {
-    flows.push_back(
-        {from_str(flow[0]), nb::cast<Device*>(flow[1]),
-         Buffer{nb::cast<std::uint64_t>(flow[2]), nb::cast<std::uint64_t>(flow[3]), nullptr},
-         nb::cast<std::uint64_t>(flow[4])});
-  }
-  return flows;
+// Python's CopyOut, which holds all that the engine's one only points to.
+struct OwningCopyOut {
+  CopyOut copy;
+  std::shared_ptr<Device> device;
+  nb::object owner;
+};
+
+// An array in memory that the caller keeps alive; or, with an offset, in a file.
+struct HostArray {
+  Array array;
+  std::uintptr_t address;
+  std::optional<std::uint64_t> file_offset;
+};
+
+std::vector<CopyOut> borrow_copies(const List<OwningCopyOut>& listed) {
+  std::vector<CopyOut> copies;
+  for (const nb::handle each : listed) copies.push_back(nb::cast<const OwningCopyOut&>(each).copy);
+  return copies;
 }
 
-// It starts with (name, dtype, shape).
-Array to_array(nb::handle fields) {
-  return {from_str(fields[0]), static_cast<DType>(nb::cast<int>(fields[1])),
-          nb::cast<std::vector<std::int64_t>>(fields[2])};
-}
-
-// Each is (name, dtype, shape, in_file, offset or address). The caller keeps the memory alive.
-OpenCheckpoint open_arrays(const nb::list& arrays, std::optional<int> descriptor, nb::handle name) {
+OpenCheckpoint open_arrays(const std::vector<HostArray>& arrays, std::optional<int> descriptor,
+                           const nb::str& name) {
   const auto manifest = std::make_shared<Manifest>();
   manifest->name = from_str(name);
   manifest->format = Format::safetensors;
   auto& sources = manifest->sources;
   if (descriptor) sources.push_back(open_descriptor(*descriptor, 0, manifest->name));
   std::vector<NodeId> items;
-  for (const nb::handle fields : arrays) {
-    const Array array = to_array(fields);
-    const auto where = nb::cast<std::uint64_t>(fields[4]);
-    const bool in_file = nb::cast<bool>(fields[3]);
-    if (!in_file) {
-      const std::span bytes(reinterpret_cast<const std::byte*>(where), array.size_bytes());
+  for (const auto& [array, address, file_offset] : arrays) {
+    if (!file_offset) {
+      const std::span bytes(reinterpret_cast<const std::byte*>(address), array.size_bytes());
       sources.push_back(open_memory(bytes, manifest->name));
     }
-    const Extent extent = Extent::plain(in_file ? *sources.at(0) : *sources.back(),
-                                        in_file ? where : 0, array.size_bytes());
+    const Extent extent = Extent::plain(file_offset ? *sources.at(0) : *sources.back(),
+                                        file_offset.value_or(0), array.size_bytes());
     require_range(*extent.source, extent.file_offset, extent.size_bytes, "a tensor");
     items.push_back(manifest->graph.add_text(pickle::Kind::string, array.name));
     items.push_back(add_array(*manifest, array, extent));
@@ -57,44 +53,74 @@ OpenCheckpoint open_arrays(const nb::list& arrays, std::optional<int> descriptor
   return {manifest};
 }
 
-void drain_flows(const nb::list& listed, const OutputFile* file, std::uint64_t host_budget,
-                 nb::handle progress) {
-  const std::vector<Outflow> flows = to_flows(listed);
-  without_gil([&] { drain(flows, file, transfer_options(host_budget, false, progress)); });
+void run_copies(const List<OwningCopyOut>& listed, const OutputFile* file,
+                std::uint64_t host_budget, const Progress& progress) {
+  const std::vector<CopyOut> copies = borrow_copies(listed);
+  without_gil([&] { copy_out(copies, file, transfer_options(host_budget, false, progress)); });
 }
 
-void write_zip(OutputFile& file, const nb::bytes& pickle, const nb::list& listed,
-               std::uint64_t host_budget, nb::handle progress) {
-  std::vector<Outflow> flows = to_flows(listed);
+void write_zip(OutputFile& file, const nb::bytes& pickle, const List<OwningCopyOut>& listed,
+               std::uint64_t host_budget, const Progress& progress) {
+  std::vector<CopyOut> copies = borrow_copies(listed);
   const std::string_view bytes(pickle.c_str(), pickle.size());
-  without_gil([&] { save_zip(file, bytes, flows, transfer_options(host_budget, true, progress)); });
+  without_gil(
+      [&] { save_zip(file, bytes, copies, transfer_options(host_budget, true, progress)); });
 }
 
-void write_safetensors(OutputFile& file, const nb::list& described,
-                       const std::map<std::string, std::string>& metadata, const nb::list& listed,
-                       std::uint64_t host_budget, nb::handle progress) {
-  std::vector<Outflow> flows = to_flows(listed);
-  std::vector<Array> arrays;
-  for (const nb::handle fields : described) arrays.push_back(to_array(fields));
+void write_safetensors(OutputFile& file, const std::vector<Array>& arrays,
+                       const std::map<std::string, std::string>& metadata,
+                       const List<OwningCopyOut>& listed, std::uint64_t host_budget,
+                       const Progress& progress) {
+  std::vector<CopyOut> copies = borrow_copies(listed);
   without_gil([&] {
-    save_safetensors(file, arrays, metadata, flows, transfer_options(host_budget, false, progress));
+    save_safetensors(file, arrays, metadata, copies,
+                     transfer_options(host_budget, false, progress));
   });
+}
+
+void bind_descriptions(nb::module_& module) {
+  nb::class_<Array>(module, "ArraySpec", "A contiguous tensor.")
+      .def(
+          "__init__",
+          [](Array* self, const nb::str& name, const DTypeTraits& dtype,
+             std::vector<std::int64_t> shape) {
+            new (self) Array{from_str(name), dtype.dtype, std::move(shape)};
+          },
+          "name"_a, "dtype"_a, "shape"_a);
+  nb::class_<HostArray>(module, "HostArray", "With a `file_offset`, it is read from the file.")
+      .def(nb::init<Array, std::uintptr_t, std::optional<std::uint64_t>>(), "spec"_a, "address"_a,
+           "file_offset"_a.none());
+  nb::class_<OwningCopyOut>(module, "CopyOut", "`owner` is kept alive, for the handle's sake.")
+      .def(
+          "__init__",
+          [](OwningCopyOut* self, const nb::str& label, const std::shared_ptr<Device>& device,
+             std::uint64_t handle, std::uint64_t size_bytes, std::uint64_t destination,
+             nb::object owner) {
+            new (self) OwningCopyOut{
+                {from_str(label), device.get(), {handle, size_bytes, nullptr}, destination},
+                device,
+                std::move(owner)};
+          },
+          "label"_a, "device"_a, "handle"_a, "size_bytes"_a, "destination"_a, "owner"_a);
 }
 
 }  // namespace
 
 void bind_moves(nb::module_& module) {
+  bind_descriptions(module);
   nb::class_<OutputFile>(module, "OutputFile")
-      .def("write_zip", &write_zip)
-      .def("write_safetensors", &write_safetensors);
-  module.def("replace_file", &replace_file);
-  module.def("write_descriptor", [](int descriptor, nb::handle name) {
-    return write_descriptor(descriptor, from_str(name));
-  });
-  module.def("drain", &drain_flows, nb::arg("flows"), nb::arg("file").none(),
-             nb::arg("host_budget"), nb::arg("progress"));
-  module.def("open_arrays", &open_arrays, nb::arg("arrays"), nb::arg("descriptor").none(),
-             nb::arg("name"));
+      .def("write_zip", &write_zip, "pickle"_a, "copies"_a, "host_budget"_a, "progress"_a)
+      .def("write_safetensors", &write_safetensors, "arrays"_a, "metadata"_a, "copies"_a,
+           "host_budget"_a, "progress"_a);
+  module.def("replace_file", &replace_file, "path"_a);
+  module.def(
+      "write_descriptor",
+      [](int descriptor, const nb::str& name) {
+        return write_descriptor(descriptor, from_str(name));
+      },
+      "descriptor"_a, "name"_a);
+  module.def("copy_out", &run_copies, "copies"_a, "file"_a.none(), "host_budget"_a, "progress"_a);
+  module.def("open_arrays", &open_arrays, "arrays"_a, "descriptor"_a.none(), "name"_a);
 }
 
 }  // namespace tensorlift::python

@@ -1,7 +1,4 @@
 // Checkpoints whose bytes a Python object fetches over a network.
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
 #include <cstring>
 
 #include "bindings.h"
@@ -10,7 +7,7 @@
 namespace tensorlift::python {
 namespace {
 
-// Wraps a RemoteFile of _remote.py. Workers call it at once: each waits without the GIL.
+// Wraps a RemoteFile of _io/remote.py. Workers call it at once: each waits without the GIL.
 class RemoteSource final : public Source {
  public:
   explicit RemoteSource(nb::object file)
@@ -62,9 +59,10 @@ std::shared_ptr<Source> to_source(const nb::object& file) {
 }
 
 // `open_sibling(name)` gives a file, or None if there is none.
-OpenCheckpoint open_remote(const nb::object& file, nb::handle open_sibling, bool verify) {
+OpenCheckpoint open_remote(const nb::object& file,
+                           const Function<nb::object(nb::str)>& open_sibling, bool verify) {
   const std::shared_ptr<Source> source = to_source(file);
-  const OpenSibling open = [open_sibling](const std::string& name) {
+  const OpenSibling open = [&open_sibling](const std::string& name) {
     return with_gil([&] { return to_source(open_sibling(to_str(name))); });
   };
   return {without_gil([&] { return open_manifest(source, open, {verify}); })};
@@ -73,10 +71,13 @@ OpenCheckpoint open_remote(const nb::object& file, nb::handle open_sibling, bool
 }  // namespace
 
 void bind_remote(nb::module_& module) {
-  module.def("open_remote", &open_remote);
-  module.def("choose_checkpoint", [](const std::vector<std::string>& names, nb::handle folder) {
-    return naming_file(from_str(folder), [&] { return choose_checkpoint(names); });
-  });
+  module.def("open_remote", &open_remote, "file"_a, "open_sibling"_a, "verify"_a);
+  module.def(
+      "choose_checkpoint",
+      [](const std::vector<std::string>& names, const nb::str& folder) {
+        return naming_file(from_str(folder), [&] { return choose_checkpoint(names); });
+      },
+      "names"_a, "folder"_a);
 }
 
 }  // namespace tensorlift::python

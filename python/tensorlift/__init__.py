@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._cache import empty_cache
-from ._errors import (
+from ._base.cache import empty_cache
+from ._base.errors import (
     ArgumentError,
     CorruptError,
     DeviceError,
@@ -15,19 +15,19 @@ from ._errors import (
     RefusedError,
     UnsupportedError,
 )
+from ._checkpoint.safe_open import safe_open
 from ._native import VERSION as __version__
-from ._safe_open import safe_open
 
 if TYPE_CHECKING:
     from . import jit
-    from ._deferred import deferred
-    from ._devices import device
-    from ._load import load
-    from ._load_into import load_into
-    from ._misplaced import misplaced
-    from ._offload import offload, on_device, restore
+    from ._checkpoint.load import load
+    from ._checkpoint.save import save
+    from ._devices.names import device
+    from ._modules.deferred import deferred
+    from ._modules.load_into import load_into
+    from ._modules.misplaced import misplaced
+    from ._modules.offload import offload, on_device, restore
     from ._patch import Patch, patch
-    from ._save import save
 
 __all__ = [
     "ArgumentError",
@@ -59,17 +59,17 @@ __all__ = [
 # These need torch, which NumPy users may not have, so they are imported on first use.
 _NEEDS_TORCH = {
     "Patch": "._patch",
-    "deferred": "._deferred",
-    "device": "._devices",
+    "deferred": "._modules.deferred",
+    "device": "._devices.names",
     "jit": ".jit",
-    "load": "._load",
-    "load_into": "._load_into",
-    "misplaced": "._misplaced",
-    "offload": "._offload",
-    "on_device": "._offload",
+    "load": "._checkpoint.load",
+    "load_into": "._modules.load_into",
+    "misplaced": "._modules.misplaced",
+    "offload": "._modules.offload",
+    "on_device": "._modules.offload",
     "patch": "._patch",
-    "restore": "._offload",
-    "save": "._save",
+    "restore": "._modules.offload",
+    "save": "._checkpoint.save",
 }
 
 if not TYPE_CHECKING:

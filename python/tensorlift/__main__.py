@@ -8,7 +8,7 @@ import shutil
 import sys
 import sysconfig
 
-from ._errors import Error
+from ._base.errors import Error
 
 _USAGE = "%(prog)s [--device D] [--host-budget N] [--report] (SCRIPT | -m MODULE) [ARGUMENT ...]"
 

@@ -1,39 +1,42 @@
 """tensorlift.patch: sends an unmodified application's loads and moves through the engine."""
 
+import dataclasses
 import threading
 
 import torch
 
-from .. import _devices
-from .._devices import DeviceLike
-from .._settings import make_settings
+from .._base.errors import UnsupportedError, warn
+from .._base.settings import make_settings
+from .._devices.names import DeviceLike, resolve_lazily, spell_device, starts_lazily
 from . import (
-    building,
-    foreign,
-    gpus,
+    constructors,
+    cuda_api,
+    current_gpu,
+    device_names,
     inputs,
     loaders,
     module_moves,
-    names,
     processes,
     state,
     tensor_moves,
     tracing,
 )
-from .edits import Edits
+from .edits import Edits, check_scriptable
 
-# Later parts wrap the functions of earlier ones, so `names`, which they all rely on, is last.
+# Each is left out, with a warning, if this torch lacks a name that it needs. Later ones wrap the
+# functions of earlier ones.
 _PARTS = (
-    tracing,
-    processes,
-    loaders,
-    tensor_moves,
-    module_moves,
-    building,
-    inputs,
-    foreign,
-    gpus,
-    names,
+    check_scriptable,
+    tracing.install,
+    loaders.install,
+    loaders.install_for_torchscript,
+    tensor_moves.install,
+    module_moves.install,
+    constructors.install,
+    inputs.install,
+    cuda_api.install,
+    cuda_api.install_for_data_parallel,
+    current_gpu.install,
 )
 
 _Device = torch.device  # The patch replaces that name.
@@ -44,16 +47,23 @@ _edits = Edits()
 
 
 class Patch:
-    """A patch that is in force until `undo`, or until the end of its `with` block."""
+    """A patch that is in force until `undo`, or until the end of its `with` block.
 
-    def __init__(self, choice: state.Choice) -> None:
-        self._choice = choice
+    Example:
+        >>> applied = tensorlift.patch("cpu")
+        >>> applied.device
+        device(type='cpu')
+        >>> applied.undo()
+    """
+
+    def __init__(self, options: state.Options) -> None:
+        self._options = options
 
     @property
     def device(self) -> torch.device | None:
         """The chosen device. For a bare "cuda", that is the current GPU."""
-        device = self._choice.device
-        if device is None or device.index is not None or not _devices.starts_lazily(device.type):
+        device = self._options.device
+        if device is None or device.index is not None or not starts_lazily(device.type):
             return device
         module = getattr(torch, device.type)
         return _Device(device.type, module.current_device() if module.is_initialized() else 0)
@@ -81,27 +91,44 @@ def patch(device: DeviceLike | None = None, *, host_budget: int | str | None = N
         device: Where the application's requests for CUDA go. With one given, the large parameters
             of a model on the CPU lie in temporary files instead of RAM.
         host_budget: As for `load`.
+
+    An application that never asks for a device still stays on the CPU.
+
+    Example:
+        >>> torch.save(torch.ones(2), "ones.pt")
+        >>> with tensorlift.patch(device="cpu"):  # or "dml"
+        ...     torch.load("ones.pt", map_location="cuda").cuda()
+        tensor([1., 1.])
     """
     settings = make_settings(host_budget, True)
-    spelled = None if device is None else _devices.spell(device)
+    spelled = None if device is None else spell_device(device)
     with _lock:
-        _devices.redirect = _devices.Redirect()  # `device` is meant as it is spelled.
+        # `device` is meant as it is spelled.
+        state.options = dataclasses.replace(state.options, redirect=state.Redirect())
         try:
-            chosen = None if spelled is None else _devices.resolve_lazily(spelled)
+            chosen = None if spelled is None else resolve_lazily(spelled)
             # Plain "cuda" must go on meaning the current GPU, which the application may change.
-            redirect = _devices.Redirect(None if spelled == "cuda" else chosen)
+            redirect = state.Redirect(None if spelled == "cuda" else chosen)
             if not _in_force:
-                for part in _PARTS:
-                    part.install(_edits)
-            _in_force.append(Patch(state.Choice(settings, chosen, redirect)))
+                _install()
+            _in_force.append(Patch(state.Options(settings, chosen, redirect)))
             return _in_force[-1]
         finally:
             _follow_latest()
 
 
+def _install() -> None:
+    processes.install(_edits, patch)
+    for install in _PARTS:
+        try:
+            install(_edits)
+        except UnsupportedError as error:
+            warn(str(error))
+    device_names.install(_edits)  # Last, because all the others rely on it.
+
+
 def _follow_latest() -> None:
-    state.choice = _in_force[-1]._choice if _in_force else state.NO_CHOICE
-    _devices.redirect = state.choice.redirect
+    state.options = _in_force[-1]._options if _in_force else state.DEFAULTS
     if not _in_force:
         _edits.undo()
-    gpus.follow_choice()
+    current_gpu.follow_options()

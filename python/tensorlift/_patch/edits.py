@@ -9,12 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.jit import _builtins as script_builtins
+
+from .._compat import private
+from .._compat.lookup import Name, require
 
 _ABSENT = object()
 
 
-class _StandIn(functools.partial[Any]):
+class _Replacement(functools.partial[Any]):
     """Takes the place of one of torch's C functions, and equals it.
 
     Tensor subclasses look functions up in tables, which may have been filled before the patch or
@@ -77,16 +79,21 @@ class Edits:
 
             functools.update_wrapper(replacement, original)
         else:
-            replacement = _StandIn(wrapper, original)
+            replacement = _Replacement(wrapper, original)
             functools.update_wrapper(replacement, original, updated=())
             replacement.is_method = isinstance(owner, type)
         self.keep_scriptable(original, replacement)
         self.set(owner, name, replacement)
 
+    def wrap_private(self, name: Name, wrapper: Callable[..., Any]) -> None:
+        require(name)
+        self.wrap(name.owner, name.attribute, wrapper)
+
     def keep_scriptable(self, original: Any, replacement: Any) -> None:
         """TorchScript knows its operators by the identity of their Python functions."""
-        if operator := script_builtins._find_builtin(original):
-            self.set_item(script_builtins._get_builtin_table(), id(replacement), operator)
+        is_possible = private.find_builtin.find() and private.builtin_table.find()
+        if is_possible and (operator := private.find_builtin(original)):
+            self.set_item(private.builtin_table(), id(replacement), operator)
 
     def reroute(self, function: Any, wrapper: Callable[..., Any]) -> None:
         """Like `wrap`, but changes the function itself, so that every reference to it follows."""
@@ -123,3 +130,8 @@ def _rebind(old: Any, new: Any, spare: str) -> None:
             # Not vars(): a lazy module would import itself.
             names = object.__getattribute__(module, "__dict__")
             names.update({key: new for key, value in list(names.items()) if value is old})
+
+
+def check_scriptable(_edits: Edits) -> None:
+    """`keep_scriptable` does nothing where it cannot, so that the rest of the patch still works."""
+    require(private.find_builtin, private.builtin_table)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .._compat import private
+from .._compat.lookup import require
 from .edits import Edits
 
 
@@ -22,10 +23,10 @@ def _followed(module: torch.nn.Module, inputs: Any) -> Any:
     first = next(module.parameters(), None)
     if first is None or first.is_cpu or first.is_meta:
         return inputs
-    tensors = [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaf for leaf in private.tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
     if not tensors or not all(tensor.is_cpu for tensor in tensors):
         return inputs
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(first.device), inputs)
+    return private.tree_map_only(torch.Tensor, lambda tensor: tensor.to(first.device), inputs)
 
 
 def _call(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -40,4 +41,5 @@ def _call(original: Callable[..., Any], module: Any, /, *args: Any, **kwargs: An
 
 
 def install(edits: Edits) -> None:
-    edits.wrap(torch.nn.Module, "_call_impl", _call)
+    require(private.tree_leaves, private.tree_map_only)
+    edits.wrap_private(private.call_impl, _call)

@@ -7,66 +7,81 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.jit._script import RecursiveScriptModule
 
-from .. import _devices, _directml
-from .._blocks import dtype_id
-from .._errors import releasing_on_error
-from .._parking import Named, Ram, park, unpark
-from .._progress import Meter
-from .._settings import Settings
-from .._swap import plain_mode, replace_all, uninterrupted
-from .._targets import Target, target_for
-from .._units import Unit, drain_into, tensor_subject
-from .._views import check_dtype
-from .._walk import attribute_slots, named_tensors
-from . import backed, state, tensor_moves
+from .._base.errors import releasing_on_error, tensor_label
+from .._base.interpreter import uninterrupted
+from .._base.progress import ProgressMeter
+from .._base.settings import Settings
+from .._compat import private
+from .._compat.lookup import require
+from .._devices import directml, names
+from .._devices.dtypes import as_cast_target, core_dtype
+from .._devices.names import CPU
+from .._devices.route import Route
+from .._devices.routes import route_for
+from .._modules.swap import plain_mode, replace_all
+from .._modules.walk import named_tensors, tensor_attributes
+from .._transfer.copy_out import copy_out
+from .._transfer.host_memory import InRam
+from .._transfer.moves import to_device, to_host
+from .._transfer.storage_groups import StorageGroup
+from .._transfer.tensors import NamedTensors
+from . import file_backed, state, tensor_moves
 from .edits import Edits
 
 
-class _Files:
-    """A place to park tensors, each large one in a temporary file."""
+class _InFiles:
+    """Host memory in which each large tensor has a temporary file."""
 
-    def take(self, units: list[Unit], settings: Settings, meter: Meter) -> list[torch.Tensor]:
-        copies = [backed.zeros(unit.base.shape, unit.base.dtype) for unit in units]
-        drain_into(copies, units, settings, meter)
+    def copy_groups(
+        self, groups: list[StorageGroup], settings: Settings, meter: ProgressMeter
+    ) -> list[torch.Tensor]:
+        copies = [file_backed.zeros(group.base.shape, group.base.dtype) for group in groups]
+        copy_out(groups, copies, settings, meter)
         return copies
 
 
-def _compact(named: Named) -> list[tuple[str, torch.Tensor]]:
+def _compact(named: NamedTensors) -> list[tuple[str, torch.Tensor]]:
     """The engine moves whole storages, so a tensor that uses little of its own is copied out."""
-    keys = [t.untyped_storage()._cdata if target_for(t.device).has_storage else 0 for _, t in named]
+    keys = [
+        private.storage_id.of(t.untyped_storage()) if route_for(t.device).has_storage else 0
+        for _, t in named
+    ]
     used: Counter[int] = Counter()
     for key, (_, tensor) in zip(keys, named, strict=True):
-        used[key] += backed.size_bytes(tensor)
+        used[key] += tensor.nbytes
     return [
         (name, t.detach().clone() if key and 2 * used[key] < t.untyped_storage().nbytes() else t)
         for key, (name, t) in zip(keys, named, strict=True)
     ]
 
 
-def _through(step: Callable[[Named], Any], named: Named) -> list[tuple[str, torch.Tensor]]:
+def _through(
+    step: Callable[[NamedTensors], Any], named: NamedTensors
+) -> list[tuple[str, torch.Tensor]]:
     """Each tensor's counterpart after the step, in the same order."""
     compact = _compact(named)
     results = {id(tensor): data for tensor, data in step(compact)}
     return [(name, results[id(tensor)]) for name, tensor in compact]
 
 
-def _carry(named: Named, target: Target, dtype: torch.dtype) -> list[torch.Tensor]:
+def _carry(named: NamedTensors, route: Route, dtype: torch.dtype) -> list[torch.Tensor]:
     """Counterparts of tensors that have one device and one dtype."""
-    settings, first = state.choice.settings, named[0][1]
-    check_dtype(dtype, target, lambda: tensor_subject(named[0][0]))
+    settings, first = state.options.settings, named[0][1]
+    route.check_dtype(dtype, lambda: tensor_label(named[0][0]))
     if not first.is_cpu:
-        place = _Files() if state.choice.spares_ram else Ram()
-        named = _through(lambda items: park(items, place, settings, Meter()), named)
-    engine_casts = dtype in tensor_moves.CASTS.values() and first.dtype.itemsize > 1
-    if dtype != first.dtype and (target.device.type == "cpu" or not engine_casts):
-        cast = tensor_moves.cast_into_file if state.choice.spares_ram else torch.Tensor.to
+        memory = _InFiles() if state.options.spares_ram else InRam()
+        named = _through(lambda items: to_host(items, memory, settings, ProgressMeter()), named)
+    engine_casts = as_cast_target(dtype) is not None and first.dtype.itemsize > 1
+    if dtype != first.dtype and (route.is_cpu or not engine_casts):
+        cast = tensor_moves.cast_into_file if state.options.spares_ram else torch.Tensor.to
         named = [(name, cast(tensor.detach(), dtype)) for name, tensor in named]
     elif dtype != first.dtype:
-        settings = dataclasses.replace(settings, cast=dtype_id(dtype))
-    if target.device.type != "cpu":
-        named = _through(lambda items: unpark(items, target, None, settings, Meter()), named)
+        settings = dataclasses.replace(settings, cast=core_dtype(dtype))
+    if not route.is_cpu:
+        named = _through(
+            lambda items: to_device(items, route, None, settings, ProgressMeter()), named
+        )
     return [tensor for _, tensor in named]
 
 
@@ -83,8 +98,8 @@ class _Move:
     def prepare(self) -> None:
         """The slow part, which changes nothing."""
         reached: dict[int, torch.Tensor] = {}
-        self._module._apply(lambda tensor: reached.setdefault(id(tensor), tensor))
-        attributes = {id(slot.tensor) for slot in attribute_slots(self._module)}
+        private.apply.of(self._module)(lambda tensor: reached.setdefault(id(tensor), tensor))
+        attributes = {id(attribute.tensor) for attribute in tensor_attributes(self._module)}
         groups: dict[tuple[Any, ...], dict[int, tuple[str, torch.Tensor]]] = {}
         for name, tensor in named_tensors(self._module):
             if id(tensor) in reached or (id(tensor) in attributes and _can_follow(tensor)):
@@ -96,8 +111,8 @@ class _Move:
         for (home, _, dtype), group in groups.items():
             named, device = list(group.values()), self._device or home
             with state.report.timing("move", type(self._module).__name__) as row:
-                results = _carry(named, target_for(device), dtype)
-                row.add(device, sum(map(backed.size_bytes, results)))
+                results = _carry(named, route_for(device), dtype)
+                row.add(device, sum(result.nbytes for result in results))
             for (_, tensor), data in zip(named, results, strict=True):
                 self._moved[id(tensor)] = tensor, data
 
@@ -106,29 +121,34 @@ class _Move:
         return self._dtype or tensor.dtype if is_cast else tensor.dtype
 
     def _is_ours(self, tensor: torch.Tensor, dtype: torch.dtype) -> bool:
-        if not backed.is_ordinary(tensor) or tensor.is_meta or not tensor.is_leaf:
+        if not file_backed.is_ordinary(tensor) or tensor.is_meta or not tensor.is_leaf:
             return False
         home, device = tensor.device, self._device or tensor.device
         if home.type == "cpu" == device.type:
-            return dtype != tensor.dtype and state.choice.spares_ram and backed.is_large(tensor)
+            return (
+                dtype != tensor.dtype and state.options.spares_ram and file_backed.is_large(tensor)
+            )
         # Within one kind of device torch is faster, and keeps ties.
-        return home.type != device.type or (home != device and _directml.is_directml(home))
+        return home.type != device.type or (home != device and directml.is_directml(home))
 
     def commit(self) -> None:
         for child in self._module.modules():
-            if isinstance(child, RecursiveScriptModule):  # `_apply` cannot replace its tensors.
-                for name, tensor in [*child._parameters.items(), *child._buffers.items()]:
+            if isinstance(child, torch.jit.RecursiveScriptModule):  # `_apply` cannot reach in.
+                tables = private.parameters.of(child), private.buffers.of(child)
+                for name, tensor in [item for table in tables for item in table.items()]:
                     if id(tensor) in self._moved:
                         data = self._moved[id(tensor)][1]
-                        child._c.setattr(name, data.requires_grad_(tensor.requires_grad))
-        self._module._apply(self._convert)
-        for slot in attribute_slots(self._module):
-            tensor = slot.tensor
+                        private.cpp_module.of(child).setattr(
+                            name, data.requires_grad_(tensor.requires_grad)
+                        )
+        private.apply.of(self._module)(self._convert)
+        for attribute in tensor_attributes(self._module):
+            tensor = attribute.tensor
             is_behind = self._device not in (None, tensor.device) and _can_follow(tensor)
             if is_behind and id(tensor) not in self._moved:
                 self._moved[id(tensor)] = tensor, tensor.detach().to(self._device)
             if id(tensor) in self._moved:
-                slot.assign(self._convert(tensor))
+                attribute.assign(self._convert(tensor))
 
     def _convert(self, tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) not in self._moved:
@@ -149,16 +169,18 @@ def _can_follow(tensor: torch.Tensor) -> bool:
     """An attribute computed from the parameters, as weight_norm's is, will be computed again. So it
     leaves a device, without its graph, but is not worth the room on one."""
     return (
-        backed.is_ordinary(tensor) and not tensor.is_meta and (tensor.is_leaf or not tensor.is_cpu)
+        file_backed.is_ordinary(tensor)
+        and not tensor.is_meta
+        and (tensor.is_leaf or not tensor.is_cpu)
     )
 
 
 def _to(original: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+    device, dtype, _, memory_format = private.parse_to(*args, **kwargs)
     is_usual = (dtype is None or dtype.is_floating_point) and not torch.compiler.is_compiling()
     if not is_usual or (device is not None and device.type == "meta"):
         return original(module, *args, **kwargs)
-    _move(module, device and _devices.device(device), dtype)
+    _move(module, device and names.device(device), dtype)
     return original(module, *args, **kwargs) if memory_format else module
 
 
@@ -179,7 +201,8 @@ def _shorthand(
 
 
 def install(edits: Edits) -> None:
+    require(private.parse_to, *file_backed.NEEDS)
     edits.wrap(torch.nn.Module, "to", _to)
-    edits.wrap(torch.nn.Module, "cpu", functools.partial(_shorthand, _devices.CPU, None))
+    edits.wrap(torch.nn.Module, "cpu", functools.partial(_shorthand, CPU, None))
     for name, dtype in tensor_moves.CASTS.items():
         edits.wrap(torch.nn.Module, name, functools.partial(_shorthand, None, dtype))

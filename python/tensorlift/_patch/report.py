@@ -49,11 +49,15 @@ class Report:
         # The system keeps a peak only of all resident memory, mapped files included.
         threading.Thread(target=self._sample, name="tensorlift-report", daemon=True).start()
 
-    def row(self, action: str, subject: str) -> Row:
-        return Row() if self._rows is None else self._rows.setdefault((action, subject), Row())
+    @property
+    def is_started(self) -> bool:
+        return self._rows is not None
 
-    def timing(self, action: str, subject: str) -> contextlib.AbstractContextManager[Row]:
-        return self.row(action, subject).timing()
+    def row(self, action: str, label: str) -> Row:
+        return Row() if self._rows is None else self._rows.setdefault((action, label), Row())
+
+    def timing(self, action: str, label: str) -> contextlib.AbstractContextManager[Row]:
+        return self.row(action, label).timing()
 
     def _sample(self) -> None:
         while True:
@@ -62,11 +66,11 @@ class Report:
 
     def __str__(self) -> str:
         lines = []
-        for (action, subject), row in list((self._rows or {}).items()):
+        for (action, label), row in list((self._rows or {}).items()):
             if total := row.sizes.total():
                 places = ", ".join(f"{_mib(size)} to {place}" for place, size in row.sizes.items())
                 rate = f"{row.seconds:.3f} s, {total / row.seconds / 1e9:.2f} GB/s"
-                lines.append(f"{action} {_native.printable(subject)}: {places} in {rate}")
+                lines.append(f"{action} {_native.printable(label)}: {places} in {rate}")
         peak = max(self._peak_bytes, _native.anonymous_resident_bytes())
         ram = f"peak host RAM: {_mib(peak)} anonymous, up from {_mib(self._first_bytes)}"
         return "\n".join(f"tensorlift: {line}" for line in [*(lines or ["nothing loaded"]), ram])

@@ -4,13 +4,24 @@ import dataclasses
 
 import torch
 
-from .._devices import Redirect
-from .._settings import Settings, make_settings
+from .._base.settings import Settings, make_settings
 from .report import Report
 
 
 @dataclasses.dataclass(frozen=True)
-class Choice:
+class Redirect:
+    """Where requests for CUDA go."""
+
+    device: torch.device | None = None
+
+    def of_cuda(self, index: int | None) -> torch.device | None:
+        """With a GPU chosen, the other GPUs keep their numbers."""
+        is_other_gpu = self.device is not None and self.device.type == "cuda" and bool(index)
+        return None if is_other_gpu else self.device
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
     settings: Settings
     device: torch.device | None = None
     redirect: Redirect = dataclasses.field(default_factory=Redirect)
@@ -25,6 +36,6 @@ class Choice:
         return self.device is not None and self.device.type != "cuda"
 
 
-NO_CHOICE = Choice(make_settings(None, True))
-choice = NO_CHOICE
+DEFAULTS = Options(make_settings(None, True))
+options = DEFAULTS
 report = Report()

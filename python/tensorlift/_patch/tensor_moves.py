@@ -5,14 +5,18 @@ from typing import Any
 
 import torch
 
-from .. import _devices, _directml, _filling, _native
-from .._blocks import dtype_id
-from .._errors import DeviceUnavailableError, releasing_on_error, warn
-from .._progress import Meter
-from .._rebuild import SPARSE_STAYS
-from .._targets import Route, copies_by_stream, run_of, target_for, write_piece
-from .._views import check_dtype
-from . import backed, state
+from .. import _native
+from .._base.errors import DeviceUnavailableError, releasing_on_error
+from .._base.progress import ProgressMeter
+from .._checkpoint.fill import fill_tensors
+from .._compat import private
+from .._compat.lookup import require
+from .._devices import directml, names
+from .._devices.dtypes import core_dtype
+from .._devices.memory import flat_view
+from .._devices.routes import route_for
+from .._transfer.tensors import copy_in_pieces
+from . import file_backed, state
 from .edits import Edits
 
 CASTS = {
@@ -29,51 +33,48 @@ _ENGINE_BYTES = 8 << 20
 def _is_recorded(*tensors: torch.Tensor) -> bool:
     """Whether autograd, the tracer or a dispatch mode must see the operation itself."""
     needs_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return bool(
-        needs_graph or torch._C._get_tracing_state() or torch._C._len_torch_dispatch_stack()
-    )
+    return bool(needs_graph or torch.jit.is_tracing() or private.dispatch_mode_count())
 
 
 def _suits_engine(source: torch.Tensor) -> bool:
     return (
-        backed.is_backed(source)
-        and backed.size_bytes(source) >= _ENGINE_BYTES
-        and source.is_contiguous()
+        file_backed.is_backed(source) and source.nbytes >= _ENGINE_BYTES and source.is_contiguous()
     )
 
 
 def _unmapped(source: torch.Tensor, device: torch.device) -> torch.Tensor:
     """What torch's own copy is to read. On ROCm, one from a file mapping crawls."""
-    if device.type == "cpu" or not backed.is_mapped(source):
+    if device.type == "cpu" or not file_backed.is_mapped(source):
         return source
     try:
-        is_slow = copies_by_stream(_devices.device(device))
+        is_slow = route_for(names.device(device)).is_slow_with_mappings
     except DeviceUnavailableError:  # torch is about to say so, in its own words.
         return source
     return source.clone() if is_slow else source
 
 
 def _stream(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
-    array = ("tensor", dtype_id(source.dtype), tuple(source.shape), False, source.data_ptr())
+    spec = _native.ArraySpec("tensor", core_dtype(source.dtype), source.shape)
+    array = _native.HostArray(spec, source.data_ptr(), None)
     with releasing_on_error(), torch.no_grad(), state.report.timing("move", "tensors") as row:
         checkpoint = _native.open_arrays([array], None, "a file-backed tensor")
-        _filling.fill(checkpoint, [("tensor", to)], state.choice.settings, Meter())
-        row.add(to.device, backed.size_bytes(to))
+        fill_tensors(checkpoint, [("tensor", to)], state.options.settings, ProgressMeter())
+        row.add(to.device, to.nbytes)
     return to
 
 
 def _cast_to_host(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     """torch would cast through a whole copy in RAM."""
-    has_views = target_for(source.device).route is not Route.WHOLE
-    if not (has_views and to.is_contiguous() and source.is_contiguous()):
-        if copies_by_stream(source.device):
-            _filling.copy_in_pieces(to.detach(), source.detach(), state.choice.settings.host_budget)
+    route = route_for(source.device)
+    if not (route.copies_pieces and to.is_contiguous() and source.is_contiguous()):
+        if route.is_slow_with_mappings:
+            copy_in_pieces(to.detach(), source.detach(), state.options.settings.host_budget)
             return to
-        return to.copy_(backed.like(source, source.dtype).copy_(source))
-    step = state.choice.settings.host_budget // 4 // source.element_size()
+        return to.copy_(file_backed.like(source, source.dtype).copy_(source))
+    step = state.options.settings.host_budget // 4 // source.element_size()
     for start in range(0, to.numel(), step):
         count = min(step, to.numel() - start)
-        write_piece(to.detach(), start, run_of(source.detach(), start, count).cpu())
+        flat_view(to.detach(), start, count).copy_(flat_view(source.detach(), start, count).cpu())
     return to
 
 
@@ -82,8 +83,8 @@ def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(source, torch.Tensor):
         return original(to, *args, **kwargs)
     if (
-        not (backed.is_backed(source) or backed.is_backed(to))
-        or not (backed.is_ordinary(to) and backed.is_ordinary(source))
+        not (file_backed.is_backed(source) or file_backed.is_backed(to))
+        or not (file_backed.is_ordinary(to) and file_backed.is_ordinary(source))
         or to.shape != source.shape
         or to.is_meta
         or source.is_meta
@@ -94,17 +95,17 @@ def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (
         to.is_cpu
         and not source.is_cpu
-        and (to.dtype != source.dtype or copies_by_stream(source.device))
+        and (to.dtype != source.dtype or route_for(source.device).is_slow_with_mappings)
     ):
         return _cast_to_host(to, source)
     if not to.is_cpu and _suits_engine(source) and to.is_contiguous():
         torch.autograd.graph.increment_version(to)
         return _stream(to, source)
     # Only for a model on its way to a device: on the CPU, its weights must not wait for the disk.
-    is_passing = state.choice.spares_ram and source.is_cpu and backed.is_backed(to)
-    if is_passing and to is not source and backed.is_sole_owner(to):
+    is_passing = state.options.spares_ram and source.is_cpu and file_backed.is_backed(to)
+    if is_passing and to is not source and file_backed.may_be_sole_owner(to):
         with torch.inference_mode(to.is_inference()), torch.no_grad():
-            backed.overwrite(to, source)
+            file_backed.overwrite(to, source)
         return to
     return original(to, _unmapped(source, to.device), *args[1:], **kwargs)
 
@@ -112,7 +113,7 @@ def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _is_of_interest(tensor: Any) -> bool:
     if torch.compiler.is_compiling() or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         return False
-    return _directml.is_imported() or backed.is_mapped(tensor)
+    return directml.is_imported() or file_backed.is_mapped(tensor)
 
 
 def _to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -120,19 +121,19 @@ def _to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
         return original(tensor, *args, **kwargs)
     try:
         parsed = {key: value for key, value in kwargs.items() if key != "copy"}
-        device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **parsed)
+        device, dtype, _, memory_format = private.parse_to(*args, **parsed)
     except (TypeError, RuntimeError):  # torch says what is wrong, or takes a positional `copy`.
         return original(tensor, *args, **kwargs)
     dtype, device = dtype or tensor.dtype, device or tensor.device
-    if _directml.is_directml(device):
-        device = _devices.device(device)
-        check_dtype(dtype, target_for(device), lambda: "Tensor.to")
+    if directml.is_directml(device):
+        device = names.device(device)
+        route_for(device).check_dtype(dtype, lambda: "Tensor.to")
         if tensor.layout != torch.strided:
-            warn(f"Tensor.to: {SPARSE_STAYS}")
+            directml.warn_sparse_stays("Tensor.to")
             return original(tensor, dtype)
         if tensor.device != device and not tensor.is_cpu:  # Between adapters, a copy gives zeros.
             return _to(original, tensor.cpu(), *args, **kwargs)
-        if not target_for(device).holds(tensor.dtype) and not _suits_engine(tensor):
+        if not route_for(device).holds(tensor.dtype) and not _suits_engine(tensor):
             tensor = original(tensor, dtype)
     if memory_format in (None, torch.preserve_format) and not _is_recorded(tensor):
         if device.type == "cpu" and _casts_into_file(tensor, dtype):
@@ -145,11 +146,11 @@ def _to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _casts_into_file(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
     """Not a parameter, which a model may cast in every forward pass."""
     is_plain_cast = dtype != tensor.dtype and type(tensor) is torch.Tensor
-    return is_plain_cast and state.choice.spares_ram and backed.is_backed(tensor)
+    return is_plain_cast and state.options.spares_ram and file_backed.is_backed(tensor)
 
 
 def cast_into_file(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return backed.like(tensor, dtype).copy_(tensor.detach())
+    return file_backed.like(tensor, dtype).copy_(tensor.detach())
 
 
 def _cast(dtype: torch.dtype, original: Any, tensor: Any, /, **kwargs: Any) -> Any:
@@ -157,6 +158,7 @@ def _cast(dtype: torch.dtype, original: Any, tensor: Any, /, **kwargs: Any) -> A
 
 
 def install(edits: Edits) -> None:
+    require(private.parse_to, private.dispatch_mode_count, *file_backed.NEEDS)
     edits.wrap(torch.Tensor, "copy_", _copy)
     edits.wrap(torch.Tensor, "to", _to)
     for name, dtype in CASTS.items():

@@ -9,18 +9,19 @@ from typing import Any
 
 import torch
 
+from .._compat import private
+from .._compat.lookup import require
 from .edits import Edits
 
 
 def _constants(model: torch.nn.Module) -> Iterator[tuple[dict[str, Any], str]]:
     """The dict and the key of each tensor that the tracer would refuse."""
     for module in model.modules():
-        unsaved = [(module._buffers, name) for name in module._non_persistent_buffers_set]
+        buffers = private.buffers.of(module)
+        unsaved = [(buffers, name) for name in private.unsaved_buffers.of(module)]
         for holder, name in (*unsaved, *((vars(module), name) for name in vars(module))):
             value = holder.get(name)
-            if isinstance(value, torch.Tensor) and not (
-                value.is_cpu or torch._C._has_storage(value)
-            ):
+            if isinstance(value, torch.Tensor) and not (value.is_cpu or private.has_storage(value)):
                 yield holder, name
 
 
@@ -43,5 +44,6 @@ def _trace(original: Callable[..., Any], /, model: Any, *args: Any, **kwargs: An
 
 
 def install(edits: Edits) -> None:
-    if hasattr(torch.jit, "_get_trace_graph"):  # Newer releases of torch export without tracing.
-        edits.wrap(torch.jit, "_get_trace_graph", _trace)
+    if private.trace_graph.find():  # Newer releases of torch export without tracing.
+        require(private.has_storage)
+        edits.wrap_private(private.trace_graph, _trace)

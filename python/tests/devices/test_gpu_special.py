@@ -7,7 +7,7 @@ from support.common import KIB, diagnosis
 from support.compare import assert_same
 
 import tensorlift
-from tensorlift._targets import Route, target_for
+from tensorlift._devices.routes import CudaRoute, StreamsRoute, route_for
 
 SPARSE = {
     "coo": torch.Tensor.to_sparse_coo,
@@ -20,7 +20,7 @@ SPARSE = {
 def test_the_route_is_the_one_under_test(route):
     """Streams that fail the probe would pass every other test, by the views route."""
     is_driver = route == "driver" and torch.version.hip is None
-    assert target_for(torch.device("cuda", 0)).route is (Route.CUDA if is_driver else Route.STREAMS)
+    assert type(route_for(torch.device("cuda", 0))) is (CudaRoute if is_driver else StreamsRoute)
 
 
 def indices_of(sparse):

@@ -277,3 +277,15 @@ def test_a_file_that_is_not_in_the_page_cache(write, form):
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     assert_same(tensorlift.load(path), state)
+
+
+def test_a_stream_may_give_more_than_it_is_asked_for():
+    class Chunks:
+        def __init__(self, data):
+            self.chunks = iter([bytearray(data[:100]), memoryview(data)[100:], None])
+
+        def read(self, _size):
+            return next(self.chunks)
+
+    state = large_state()
+    assert_same(tensorlift.load(Chunks(saved(state))), state)

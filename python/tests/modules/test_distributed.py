@@ -13,7 +13,8 @@ def test_each_rank_reads_its_share(tmp_path, count, largest_share):
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     result = subprocess.run(
-        [*torchrun, *loopback, Path(__file__).with_name("ranks.py"), tmp_path],
+        [*torchrun, *loopback, "-m", "modules.ranks", tmp_path],
+        cwd=Path(__file__).parents[1],
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,

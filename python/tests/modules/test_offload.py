@@ -19,7 +19,7 @@ from support.offloading import loaded
 from torch import nn
 
 import tensorlift
-from tensorlift._swap import replace_all
+from tensorlift._modules.swap import replace_all
 
 PLACES = pytest.mark.parametrize("to", ["disk", "source"])
 
@@ -281,7 +281,7 @@ def test_any_signal_that_raises_waits_until_the_module_is_whole(net, monkeypatch
             replace_all(pairs)
 
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        monkeypatch.setattr("tensorlift._offload.replace_all", replace_when_signalled)
+        monkeypatch.setattr("tensorlift._modules.offload.replace_all", replace_when_signalled)
         with pytest.raises(SystemExit):
             tensorlift.offload(net, "source")
         monkeypatch.undo()

@@ -1,0 +1,1 @@
+"""Errors, settings, progress, scratch files and the operating system. Nothing here needs torch."""

@@ -1,0 +1,23 @@
+"""What the package needs of Windows. `linux` has the same names."""
+
+import mmap
+import msvcrt
+import sys
+from typing import IO
+
+assert sys.platform == "win32"  # Tells mypy to check this file only for Windows.
+
+CAN_REOPEN_TEMPORARY_FILES = False  # They are deleted on close, and torch does not allow for that.
+
+
+def native_descriptor(file: IO[bytes]) -> int:
+    """A handle: a descriptor means nothing outside its C runtime, and the core may have another."""
+    return msvcrt.get_osfhandle(file.fileno())
+
+
+def private_memory(size_bytes: int) -> mmap.mmap:
+    return mmap.mmap(-1, size_bytes)
+
+
+def reserve(file: IO[bytes], size_bytes: int) -> None:
+    """The mapping itself claims the room on disk. `truncate` would write it all, as zeros."""

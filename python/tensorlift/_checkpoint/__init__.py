@@ -1,0 +1,1 @@
+"""Whole files: load, save and safe_open. Of these, safe_open can do without torch."""

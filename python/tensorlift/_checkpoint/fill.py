@@ -1,0 +1,120 @@
+"""Streams a checkpoint's tensors into tensors that exist, or compares the two.
+
+Each tensor is given with its name in the file, and has the shape that it has there.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from .. import _native
+from .._base.errors import tensor_label
+from .._base.progress import ProgressMeter
+from .._base.settings import Settings
+from .._devices.dtypes import as_cast_target
+from .._devices.failures import device_failure
+from .._devices.route import Route
+from .._devices.routes import SCRATCH, route_for
+from .._transfer.blocks import Blocks
+from .._transfer.tensors import NamedTensors, copy_in_pieces, is_plain
+from .._transfer.views import Views
+from .torch_reader import TorchReader
+
+
+class _Item(NamedTuple):
+    name: str
+    tensor: torch.Tensor
+    block: int
+    saved: _native.PlainTensor
+
+
+class _Batch(NamedTuple):
+    """The tensors of one device and dtype."""
+
+    route: Route
+    blocks: Blocks
+    alike: list[_Item]  # Laid out just as their blocks are.
+    unlike: list[_Item]
+    special: list[tuple[str, torch.Tensor]]  # Not plain in the file.
+
+
+def fill_tensors(
+    checkpoint: _native.Checkpoint, named: NamedTensors, settings: Settings, meter: ProgressMeter
+) -> None:
+    """Overwrites each tensor with the file's, cast to its dtype."""
+    for route, blocks, alike, unlike, special in _batches(checkpoint, named, settings, meter):
+        if not route.copies_pieces:
+            alike, unlike = [], alike + unlike
+        blocks.load_into({item.block: item.tensor.detach() for item in alike})
+
+        blocks.load(sorted({item.block for item in unlike}), by=SCRATCH)
+        views = Views(blocks)
+        for name, tensor, _, saved in unlike:
+            meter(0)
+            value = views.plain(saved).view(tensor.shape)  # Before torch 0.4, a scalar had an axis.
+            _copy(f"{checkpoint.name}: {tensor_label(name)}", tensor, value, settings)
+        for name, tensor in special:
+            (value,) = TorchReader(checkpoint, "cpu", settings).read([name], ProgressMeter())
+            _copy(f"{checkpoint.name}: {tensor_label(name)}", tensor, value, settings)
+
+
+def find_unchanged(
+    checkpoint: _native.Checkpoint, named: NamedTensors, settings: Settings, meter: ProgressMeter
+) -> list[torch.Tensor]:
+    """The tensors that are known to hold exactly the bytes that `fill_tensors` would give them."""
+    same = []
+    for route, blocks, items, _, _ in _batches(checkpoint, named, settings, meter):
+        if items:
+            labels = [tensor_label(item.name) for item in items]
+            spans = [route.span(item.tensor.detach()) for item in items]
+            buffers = route.read(spans, labels.__getitem__)
+            different = set(blocks.find_different([item.block for item in items], buffers))
+            same += [item.tensor for item in items if item.block not in different]
+    return same
+
+
+def _batches(
+    checkpoint: _native.Checkpoint, named: NamedTensors, settings: Settings, meter: ProgressMeter
+) -> Iterator[_Batch]:
+    kinds: dict[tuple[torch.device, torch.dtype], list[tuple[str, torch.Tensor]]] = {}
+    for name, tensor in named:
+        kinds.setdefault((tensor.device, tensor.dtype), []).append((name, tensor))
+    for (device, dtype), members in kinds.items():
+        route = route_for(device)
+        request = _native.Request.plain(checkpoint, [name for name, _ in members])
+        request.place(_native.MapLocation("cpu"), {}, False)
+        casting = dataclasses.replace(settings, cast=as_cast_target(dtype))
+        blocks = Blocks(checkpoint.name, request, [route], casting, meter)
+        batch, items = _Batch(route, blocks, [], [], []), []
+        for (name, tensor), saved in zip(members, request.plain_tensors(), strict=True):
+            if saved is None:
+                batch.special.append((name, tensor))
+            else:
+                items.append(_Item(name, tensor, request.reference(saved.reference).block, saved))
+        users = Counter(item.block for item in items)
+        for item in items:
+            is_alike = users[item.block] == 1 and _is_alike(item, blocks)
+            (batch.alike if is_alike else batch.unlike).append(item)
+        yield batch
+
+
+def _is_alike(item: _Item, blocks: Blocks) -> bool:
+    spec, tensor = blocks.spec(item.block), item.tensor
+    if spec.shape is None or not is_plain(tensor) or tensor.dtype != blocks.dtype(item.block):
+        return False
+    return tensor.is_contiguous() if spec.strides is None else tensor.stride() == spec.strides
+
+
+def _copy(label: str, tensor: torch.Tensor, value: torch.Tensor, settings: Settings) -> None:
+    route = route_for(tensor.device)
+    route.check_dtype(tensor.dtype, lambda: label)
+    try:
+        if route.copies_pieces and is_plain(tensor) and is_plain(value):
+            copy_in_pieces(tensor.detach(), value, settings.host_budget)
+        else:
+            tensor.copy_(value.to(tensor.dtype))
+    except (RuntimeError, MemoryError) as error:
+        raise device_failure(label, route.device, error) from error

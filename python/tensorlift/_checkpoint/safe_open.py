@@ -1,0 +1,240 @@
+"""tensorlift.safe_open: safetensors' interface, for every format."""
+
+import dataclasses
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, Protocol
+
+from .. import _native
+from .._base.errors import ArgumentError, UnsupportedError, release_frames, tensor_label
+from .._base.progress import ProgressMeter
+from .._base.settings import Settings, make_settings
+from .._io.sources import FileLike, OpenedCheckpoint, StorageOptions
+from .dlpack_reader import DlpackReader
+
+
+class _Reader(Protocol):
+    def read(self, names: list[str], meter: ProgressMeter) -> list[Any]:
+        """The tensors, each in memory of its own."""
+
+    def read_one(self, name: str) -> Any:
+        """The same for one tensor, at the least cost a call."""
+
+    def for_another_thread(self) -> Callable[[list[str], ProgressMeter], list[Any]] | None:
+        """`read` as this thread would do it, or None if it must stay on this thread."""
+
+    def read_part(self, name: str, index: Any) -> Any:
+        """`tensor[index]`, in memory of its own."""
+
+
+class Slice:
+    """What `get_slice` returns. Indexing it reads about the bytes that are picked."""
+
+    def __init__(
+        self, file: "safe_open", name: str, dtype: _native.DType, shape: tuple[int, ...]
+    ) -> None:
+        self._file, self._name, self._dtype, self._shape = file, name, dtype, shape
+
+    def get_shape(self) -> list[int]:
+        """The shape of the whole tensor."""
+        return list(self._shape)
+
+    def get_dtype(self) -> str:
+        """The saved dtype's code in safetensors, or its torch name if it has none."""
+        return self._dtype.safetensors_code or self._dtype.name
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._file._read(self._file._open_reader().read_part, self._name, index)
+
+
+class safe_open:
+    """Opens a checkpoint of any format, and reads its tensors by name, in safe mode.
+
+    Threads may share it. Each tensor owns its memory, and outlives the file.
+
+    Args:
+        f: What `tensorlift.load` takes. A file object must stay open.
+        framework: "pt" or "torch"; or, without torch, "np" or "numpy", or "dlpack" for arrays
+            that the `from_dlpack` of JAX, CuPy and others takes.
+        device: Where tensors go.
+        dtype, host_budget, verify, storage_options: As for `tensorlift.load`.
+        filename: safetensors' name for `f`.
+        backend: Accepted from callers of safetensors, and has no effect.
+
+    Example:
+        >>> torch.save({"w": torch.eye(2), "b": torch.zeros(2)}, "model.pt")
+        >>> with tensorlift.safe_open("model.pt", device="cpu") as file:  # or "cuda", "dml"
+        ...     file.keys()
+        ...     file.get_tensor("b")
+        ...     file.get_slice("w")[1]
+        ...     [name for name, tensor in file.tensors()]
+        ['b', 'w']
+        tensor([0., 0.])
+        tensor([0., 1.])
+        ['w', 'b']
+    """
+
+    def __init__(
+        self,
+        f: FileLike | None = None,
+        framework: str = "pt",
+        device: Any = "cpu",
+        *,
+        dtype: Any = None,
+        host_budget: int | str | None = None,
+        verify: bool = True,
+        storage_options: StorageOptions = None,
+        filename: FileLike | None = None,
+        backend: str | None = None,
+    ) -> None:
+        settings = dataclasses.replace(make_settings(host_budget, verify, dtype), unshared=True)
+        source: Any = filename if f is None else f
+        checkpoint = OpenedCheckpoint(source, settings.verify, storage_options).checkpoint
+        self._name = checkpoint.name
+        self._batch_bytes = settings.host_budget // 4
+        self._metadata = checkpoint.metadata()
+        self._names = checkpoint.tensor_names()
+        self._checkpoint: _native.Checkpoint | None = checkpoint
+        self._reader: _Reader | None
+        if framework in ("pt", "torch", "pytorch"):
+            self._reader = self._torch_reader(
+                checkpoint, "cpu" if device is None else device, settings
+            )
+        elif framework == "dlpack":
+            self._reader = DlpackReader(checkpoint, "cpu" if device is None else device, settings)
+        elif framework not in ("np", "numpy"):
+            raise ArgumentError(f'framework is "pt", "numpy" or "dlpack", not {framework!r}')
+        elif device is not None and str(device) not in ("cpu", "cpu:0"):
+            raise ArgumentError(f"NumPy arrays can only be on the CPU, not on {device}")
+        else:
+            from .numpy_reader import NumpyReader
+
+            self._reader = NumpyReader(checkpoint, settings)
+
+    def __enter__(self) -> "safe_open":
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the file, once the reads in progress are over."""
+        self._reader = self._checkpoint = None
+
+    def keys(self) -> list[str]:
+        """The tensors' names, sorted."""
+        return sorted(self.offset_keys())
+
+    def offset_keys(self) -> list[str]:
+        """The names in the file's order."""
+        self._open_reader()
+        return list(self._names)
+
+    def metadata(self) -> dict[str, str] | None:
+        """The text that a safetensors file holds beside its tensors, or None."""
+        self._open_reader()
+        return dict(self._metadata) or None
+
+    def get_tensor(self, name: str) -> Any:
+        """Reads one tensor onto the device."""
+        return self._read(self._open_reader().read_one, name)
+
+    def get_tensors(self) -> dict[str, Any]:
+        """Reads all the tensors, by name."""
+        return dict(self.tensors())
+
+    def get_slice(self, name: str) -> Slice:
+        """Reads nothing until the result is indexed. No checksum covers part of a tensor."""
+        self._open_reader()
+        if name not in self._tensors:
+            raise ArgumentError(f"{self._name}: no tensor is named {_native.quote(name)}")
+        tensor = self._tensors[name]
+        if tensor.dtype is None or tensor.shape is None:
+            raise UnsupportedError(f"{self._name}: {tensor_label(name)} is not dense")
+        return Slice(self, name, tensor.dtype, tensor.shape)
+
+    def tensors(self) -> Iterator[tuple[str, Any]]:
+        """Yields `(name, tensor)` in the file's order, and reads one batch ahead."""
+        batches = list(self._batches())
+        read = self._open_reader().for_another_thread()
+        if read is None or len(batches) < 2:
+            for batch in batches:
+                yield from _hand_over(
+                    batch, self._read(self._open_reader().read, batch, ProgressMeter())
+                )
+            return
+        abandoned = threading.Event()
+
+        def check(_done_bytes: int, _total_bytes: int) -> None:
+            if abandoned.is_set():
+                raise CancelledError
+
+        with ThreadPoolExecutor(1, "tensorlift-read-ahead") as pool:
+            try:
+                ahead = pool.submit(self._read, read, batches[0], ProgressMeter(check))
+                for batch, following in zip(batches, [*batches[1:], None], strict=True):
+                    self._open_reader()
+                    values = ahead.result()
+                    if following is not None:
+                        ahead = pool.submit(self._read, read, following, ProgressMeter(check))
+                    yield from _hand_over(batch, values)
+            finally:
+                abandoned.set()
+
+    @functools.cached_property
+    def _tensors(self) -> dict[str, _native.TensorInfo]:
+        checkpoint = self._checkpoint
+        if checkpoint is None:
+            raise self._closed()
+        return {tensor.name: tensor for tensor in checkpoint.tensors()}
+
+    def _closed(self) -> ArgumentError:
+        return ArgumentError(f"{self._name}: the file is closed")
+
+    def _torch_reader(
+        self, checkpoint: _native.Checkpoint, device: Any, settings: Settings
+    ) -> _Reader:
+        from .torch_reader import TorchReader
+
+        return TorchReader(checkpoint, device, settings)
+
+    def _read(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return read(*arguments)
+        except BaseException as error:  # `releasing_on_error` would take a third of a small read.
+            release_frames(error)
+            raise
+
+    def _open_reader(self) -> _Reader:
+        reader = self._reader
+        if reader is None:
+            raise self._closed()
+        return reader
+
+    def _batches(self) -> Iterator[list[str]]:
+        """Small tensors are read together, but never two of one storage: they could be one."""
+        batch: list[str] = []
+        storages: set[object] = set()
+        batch_bytes = 0
+        for name, tensor in self._tensors.items():
+            size_bytes, storage = self._batch_bytes, tensor.storage
+            if tensor.dtype is not None and tensor.shape is not None:
+                size_bytes = math.prod(tensor.shape) * tensor.dtype.size_bytes
+            if batch and (batch_bytes + size_bytes > self._batch_bytes or storage in storages):
+                yield batch
+                batch, storages, batch_bytes = [], set(), 0
+            batch.append(name)
+            storages.add(storage)
+            batch_bytes += size_bytes
+        if batch:
+            yield batch
+
+
+def _hand_over(names: list[str], values: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Lets go of each value as it is yielded, so that the caller alone decides when it is freed."""
+    values.reverse()
+    for name in names:
+        yield name, values.pop()

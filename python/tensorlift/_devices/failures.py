@@ -1,0 +1,20 @@
+"""Turns torch's failures to allocate or copy into errors that name the tensor and the device."""
+
+import torch
+
+from .._base.errors import DeviceError, Error, OutOfMemoryError, first_line
+
+
+class _TorchOutOfMemoryError(OutOfMemoryError, torch.cuda.OutOfMemoryError):
+    """Also caught by code that waits for torch's own error."""
+
+
+def device_failure(label: str, device: torch.device, error: Exception) -> Error:
+    text = first_line(error)
+    # Only CUDA has an exception type for it; the others say it in words.
+    signs = ("out of memory", "not enough memory", "can't allocate", "could not allocate")
+    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or any(
+        sign in text.lower() for sign in signs
+    ):
+        return _TorchOutOfMemoryError(f"{label}: {device} is out of memory: {text}")
+    return DeviceError(f"{label}: {device} failed: {text}")

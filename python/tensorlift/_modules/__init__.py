@@ -1,0 +1,1 @@
+"""What works on an nn.Module: deferred, load_into, offload and misplaced."""

@@ -1,0 +1,42 @@
+"""Remembers which file `load_into` filled each of a module's tensors from."""
+
+import weakref
+from typing import NamedTuple
+
+import torch
+
+from .. import _native
+from .._compat import private
+
+
+class Origin(NamedTuple):
+    checkpoint: _native.Checkpoint  # Holds the file open.
+    name: str
+
+
+# Beside the modules, not in them, so that they can still be copied and pickled. By the module that
+# owns each tensor, so that any part of a model can be offloaded alone.
+_origins: weakref.WeakKeyDictionary[torch.nn.Module, dict[str, Origin | None]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def _own_tensors(owner: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    return {**private.parameters.of(owner), **private.buffers.of(owner)}
+
+
+def record(module: torch.nn.Module, origins: dict[int, Origin | None]) -> None:
+    """`origins` is by the id of each tensor; None for a stream, which cannot be read again."""
+    for owner in module.modules():
+        for attribute, tensor in _own_tensors(owner).items():
+            if id(tensor) in origins:
+                _origins.setdefault(owner, {})[attribute] = origins[id(tensor)]
+
+
+def look_up(module: torch.nn.Module) -> dict[int, Origin | None]:
+    """By the id of the tensor that now stands where one was filled."""
+    return {
+        id(_own_tensors(owner).get(attribute)): origin
+        for owner in module.modules()
+        for attribute, origin in _origins.get(owner, {}).items()
+    }

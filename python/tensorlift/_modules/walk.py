@@ -1,0 +1,81 @@
+"""Finds every tensor that a module holds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from .._compat import private
+from .._compat.queries import script_attributes
+
+_TABLES = {name.attribute for name in (private.parameters, private.buffers, private.submodules)}
+
+
+def named_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """Parameters, buffers and plain attributes, also in containers. A tied one comes twice."""
+    stack: list[tuple[str, Any]] = [("", root)]
+    seen: dict[int, Any] = {}  # Holds the objects too, so that their ids stay theirs.
+    while stack:
+        name, value = stack.pop()
+        if isinstance(value, torch.Tensor):
+            yield name, value
+        elif id(value) not in seen and (children := _children(value)):
+            seen[id(value)] = value
+            stack += [(f"{name}.{key}" if name else str(key), item) for key, item in children[::-1]]
+
+
+class TensorAttribute(NamedTuple):
+    tensor: torch.Tensor
+    assign: Callable[[torch.Tensor], object]
+
+
+def tensor_attributes(root: torch.nn.Module) -> list[TensorAttribute]:
+    """The tensors that modules hold as plain attributes, also in lists, dicts and plain tuples."""
+    stack = [
+        _Place(vars(each), key) for each in root.modules() for key in vars(each).keys() - _TABLES
+    ]
+    found, seen = [], set()
+    while stack:
+        place = stack.pop()
+        value = place.get()
+        if isinstance(value, torch.Tensor):
+            found.append(TensorAttribute(value, place.assign))
+        elif type(value) is tuple:
+            stack += [_Place(place, index) for index in range(len(value))]
+        elif isinstance(value, list | dict) and id(value) not in seen:
+            seen.add(id(value))
+            keys = value if isinstance(value, dict) else range(len(value))
+            stack += [_Place(value, key) for key in keys]
+    return found
+
+
+class _Place(NamedTuple):
+    holder: Any  # A list or a dict; or the place of a tuple, which can only be replaced whole.
+    key: Any
+
+    def get(self) -> Any:
+        return (self.holder.get() if type(self.holder) is _Place else self.holder)[self.key]
+
+    def assign(self, value: Any) -> None:
+        if type(self.holder) is _Place:
+            items = self.holder.get()
+            self.holder.assign((*items[: self.key], value, *items[self.key + 1 :]))
+        else:
+            self.holder[self.key] = value
+
+
+def _children(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, torch.jit.RecursiveScriptModule):
+        compiled = private.cpp_module.of(value)
+        own = [(name, compiled.getattr(name)) for name in sorted(script_attributes(compiled))]
+        return [*own, *private.submodules.of(value).items()]
+    if isinstance(value, torch.nn.Module):
+        return [
+            *private.parameters.of(value).items(),
+            *private.buffers.of(value).items(),
+            *((key, item) for key, item in vars(value).items() if key not in _TABLES),
+            *private.submodules.of(value).items(),
+        ]
+    if isinstance(value, Mapping):
+        return list(value.items())
+    return list(enumerate(value)) if isinstance(value, list | tuple) else []

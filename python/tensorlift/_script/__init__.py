@@ -1,0 +1,1 @@
+"""TorchScript archives. This folder is imported only when one is loaded."""

@@ -1,0 +1,1 @@
+"""Tensor data on its way to a device and back. Nothing here knows of pickles or modules."""

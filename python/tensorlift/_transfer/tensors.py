@@ -1,0 +1,39 @@
+"""Kinds of tensor, and torch's own copy between two, in bounded RAM."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+
+from .._devices.routes import route_for
+
+NamedTensors: TypeAlias = Sequence[tuple[str, torch.Tensor]]
+Replacements: TypeAlias = list[tuple[torch.Tensor, torch.Tensor]]  # A tensor, and its new data.
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its values are just the elements in its memory."""
+    special = tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg()
+    return tensor.layout == torch.strided and not special and not is_wrapper(tensor)
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def copy_in_pieces(to: torch.Tensor, source: torch.Tensor, host_budget: int) -> None:
+    """torch converts strides and dtypes through temporaries as large as what it is given."""
+    widest = 16
+    if to.numel() * widest <= host_budget // 2:
+        # The side that is on the CPU may be a file mapping.
+        if to.is_cpu:
+            to.copy_(source.cpu() if route_for(source.device).is_slow_with_mappings else source)
+        else:
+            to.copy_(source.to(to.dtype, copy=route_for(to.device).is_slow_with_mappings))
+        return
+    axis = next(axis for axis, size in enumerate(to.shape) if size > 1)
+    half = to.shape[axis] // 2
+    for start, length in ((0, half), (half, to.shape[axis] - half)):
+        copy_in_pieces(
+            to.narrow(axis, start, length), source.narrow(axis, start, length), host_budget
+        )
