@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <sstream>
 
+#include "base/dtype_traits.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "commands.h"
@@ -56,7 +57,7 @@ int dispatch(std::vector<std::string>& words) {
                          "Split into shards, such as 5GB");
   for (CLI::App* sub : {loading, converting}) {
     sub->add_option("--dtype", arguments.dtype, "Cast floating tensors")
-        ->check(CLI::IsMember({"float64", "float32", "float16", "bfloat16"}));
+        ->check(CLI::IsMember(cast_target_names()));
     sub->add_option("--host-budget", arguments.host_budget, "RAM for staging (default 64MiB)");
     sub->add_flag("--no-verify", arguments.no_verify, "Skip the checksums");
   }

@@ -90,13 +90,18 @@ std::uint64_t packed_bytes(DType dtype, std::uint64_t count) {
   return checked_multiply(count, element_bytes(dtype));
 }
 
+std::vector<std::string> cast_target_names() {
+  std::vector<std::string> names;
+  for (const DTypeTraits& row : kTraits) {
+    if (is_cast_target(row.dtype)) names.emplace_back(row.name);
+  }
+  return names;
+}
+
 void check_cast_target(std::string_view dtype_name) {
   const std::optional<DType> dtype = parse_dtype(dtype_name);
   if (dtype && is_cast_target(*dtype)) return;
-  std::vector<std::string_view> names;
-  for (const DTypeTraits& row : kTraits) {
-    if (is_cast_target(row.dtype)) names.push_back(row.name);
-  }
+  const std::vector<std::string> names = cast_target_names();
   fail(ErrorKind::invalid_argument, "cannot cast to {}; dtype takes {} or {}",
        printable(dtype_name), fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "tensorlift/dtype.h"
 
@@ -39,6 +41,8 @@ constexpr bool is_cast_source(DType dtype) {
 constexpr bool is_cast_target(DType dtype) {
   return dtype <= DType::bfloat16;
 }
+
+std::vector<std::string> cast_target_names();
 
 // Throws `invalid_argument`, and lists the choices, unless this names a dtype that loads can cast
 // to.
