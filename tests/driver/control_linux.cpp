@@ -1,4 +1,4 @@
-// The controls that python/tests/cuda_substitute reaches through ctypes.
+// The controls that python/tests/support/cuda_substitute reaches through ctypes.
 #include <string_view>
 
 #include "driver/contexts.h"

@@ -1,5 +1,6 @@
 // Kernels. The substitute cannot run real ones, and refuses them. In their place
-// python/tests/cuda_substitute computes on the CPU, and reaches the GPUs through these functions.
+// python/tests/support/cuda_substitute computes on the CPU, and reaches the GPUs through these
+// functions.
 #include <cstring>
 
 #include "driver/runtime.h"

@@ -60,9 +60,16 @@ class Views:
             block = self.blocks.block_of(value)
         return self.blocks.name if block is None else self.blocks.label(block)
 
-    def plain(self, tensor: _native.PlainTensor) -> torch.Tensor:
-        geometry = Geometry(tensor.offset, tensor.shape, tensor.strides)
-        return self.tensor(tensor.reference, TORCH_DTYPES[tensor.dtype], geometry)
+    def plain(self, saved: _native.PlainTensor) -> torch.Tensor:
+        blocks, block = self.blocks, self.blocks.request.reference(saved.reference).block
+        if blocks.spec(block).shape is None or not blocks.route(block).has_storage:
+            geometry = Geometry(saved.offset, saved.shape, saved.strides)
+            return self.tensor(saved.reference, TORCH_DTYPES[saved.dtype], geometry)
+        # It fills its block, as most do in a mapped file, and the core has checked its bounds.
+        base = blocks.base(block)
+        tensor = base.new_empty(0).set_(base.untyped_storage(), 0, saved.shape, saved.strides)
+        self._viewed[id(tensor)] = block
+        return tensor
 
     def tensor(self, reference: int, dtype: torch.dtype | None, geometry: Geometry) -> torch.Tensor:
         """A view of a reference. With no dtype, it has that of the storage's class."""
