@@ -11,7 +11,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
                     src/arrays.cpp src/blocks.cpp src/build.cpp src/checkpoint.cpp src/devices.cpp
                     src/dtypes.cpp src/module.cpp src/moves.cpp src/plain_reader.cpp src/remote.cpp
-                    src/request.cpp src/sources.cpp)
+                    src/request.cpp src/scratch.cpp src/sources.cpp src/state_dict.cpp)
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 if(MINGW AND TARGET nanobind-static-abi3) # Most of each file's time goes on the same headers.
   set_target_properties(nanobind-static-abi3 PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -41,6 +41,7 @@ add_library(tensorlift STATIC
   manifest/arrays.cpp
   manifest/index.cpp
   manifest/manifest.cpp
+  manifest/pickled_modules.cpp
   manifest/rebuild.cpp
   pickle/cost_meter.cpp
   pickle/graph.cpp
@@ -87,6 +88,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     platform/linux/page_cache.cpp
     platform/linux/path.cpp
     platform/linux/process.cpp
+    platform/linux/scratch.cpp
     platform/linux/temporary_file.cpp
     platform/linux/threads.cpp
   )
@@ -99,6 +101,7 @@ elseif(WIN32)
     platform/windows/output_file.cpp
     platform/windows/path.cpp
     platform/windows/process.cpp
+    platform/windows/scratch.cpp
     platform/windows/temporary_file.cpp
     platform/windows/threads.cpp
     platform/windows/win32.cpp

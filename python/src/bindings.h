@@ -52,7 +52,9 @@ void bind_moves(nb::module_& module);
 void bind_plain_reader(nb::module_& module);
 void bind_remote(nb::module_& module);
 void bind_request(nb::module_& module);
+void bind_scratch(nb::module_& module);
 void bind_sources(nb::module_& module);
+void bind_state_dict(nb::module_& module);
 
 // Takes over a new reference from the C API, or throws the error that the call left.
 template <class Object = nb::object>

@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "base/thread_pool.h"
 #include "base/warm_heap.h"
 #include "bindings.h"
@@ -40,15 +38,6 @@ void bind_basics(nb::module_& module) {
   module.def("parse_size", &parse_size, "text"_a);
   module.def("check_host_budget", &check_host_budget, "size_bytes"_a);
   module.def("anonymous_resident_bytes", &anonymous_resident_bytes);
-  module.def(
-      "same_bytes",
-      [](std::uintptr_t first, std::uintptr_t second, std::size_t size_bytes) {
-        return without_gil([&] {
-          return std::memcmp(reinterpret_cast<void*>(first), reinterpret_cast<void*>(second),
-                             size_bytes) == 0;
-        });
-      },
-      "first_address"_a, "second_address"_a, "size_bytes"_a);
   module.def("printable", [](const nb::str& text) { return printable(from_str(text)); }, "text"_a);
   module.def("quote", [](const nb::str& text) { return quote(from_str(text)); }, "text"_a);
 }
@@ -95,5 +84,7 @@ NB_MODULE(_native, module) {
   bind_plain_reader(module);
   bind_remote(module);
   bind_request(module);
+  bind_scratch(module);
   bind_sources(module);
+  bind_state_dict(module);
 }

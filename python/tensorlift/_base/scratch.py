@@ -36,15 +36,11 @@ def mapped_scratch(size_bytes: int) -> mmap.mmap:
         return map_file(file, size_bytes)
 
 
-@contextlib.contextmanager
-def named_scratch(size_bytes: int) -> Iterator[str]:
-    """The path of a file of zeros, which loses its name at the end of the block."""
-    with (
-        _naming_folder(size_bytes),
-        tempfile.NamedTemporaryFile(prefix=_PREFIX, dir=_folder()) as file,
-    ):
-        system.reserve(file, size_bytes)
-        yield file.name
+def reserved_scratch(size_bytes: int) -> _native.Scratch:
+    """For memory that outlives a call: it needs no descriptor, and a fork does not share it."""
+    scratch = _native.allocate_scratch(size_bytes)
+    scratch.reserve(0, size_bytes)
+    return scratch
 
 
 def _folder() -> str:

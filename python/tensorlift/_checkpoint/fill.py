@@ -55,10 +55,10 @@ def fill_tensors(
         for name, tensor, _, saved in unlike:
             meter(0)
             value = views.plain(saved).view(tensor.shape)  # Before torch 0.4, a scalar had an axis.
-            _copy(f"{checkpoint.name}: {tensor_label(name)}", tensor, value, settings)
+            copy_tensor(f"{checkpoint.name}: {tensor_label(name)}", tensor, value, settings)
         for name, tensor in special:
             (value,) = TorchReader(checkpoint, "cpu", settings).read([name], ProgressMeter())
-            _copy(f"{checkpoint.name}: {tensor_label(name)}", tensor, value, settings)
+            copy_tensor(f"{checkpoint.name}: {tensor_label(name)}", tensor, value, settings)
 
 
 def find_unchanged(
@@ -108,7 +108,7 @@ def _is_alike(item: _Item, blocks: Blocks) -> bool:
     return tensor.is_contiguous() if spec.strides is None else tensor.stride() == spec.strides
 
 
-def _copy(label: str, tensor: torch.Tensor, value: torch.Tensor, settings: Settings) -> None:
+def copy_tensor(label: str, tensor: torch.Tensor, value: torch.Tensor, settings: Settings) -> None:
     route = route_for(tensor.device)
     route.check_dtype(tensor.dtype, lambda: label)
     try:

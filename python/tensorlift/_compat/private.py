@@ -13,6 +13,7 @@ privateuse1_name = Name("torch._C._get_privateuse1_backend_name", "list a rename
 
 # Not in every release.
 empty_host_cache = Name("torch._C._host_emptyCache", "give pinned memory back")
+swap_storage_memory = Name("torch.UntypedStorage._swap_data_ptr_", "resize a storage in a file")
 storage_use_count = Name("torch._C._storage_Use_Count", "count the users of a storage")
 serialization_state = Name("torch.serialization._serialization_tls", "see `skip_data`")
 rebuild_on_device = Name("torch._utils._rebuild_device_tensor_from_cpu_tensor", "save a device")
@@ -64,6 +65,7 @@ _FEATURE = "find a module's tensors"
 parameters = Name("torch.nn.Module._parameters", _FEATURE)
 buffers = Name("torch.nn.Module._buffers", _FEATURE)
 submodules = Name("torch.nn.Module._modules", _FEATURE)
+unsaved_buffers = Name("torch.nn.Module._non_persistent_buffers_set", _FEATURE)
 
 _FEATURE = "give a module's tensors new data"
 apply = Name("torch.nn.Module._apply", _FEATURE)
@@ -79,6 +81,10 @@ init_flat_weights = Name("torch.nn.RNNBase._init_flat_weights", "pack an RNN's w
 _FEATURE = "load into a module"
 norm_base = Name("torch.nn.modules.batchnorm._NormBase", _FEATURE)
 incompatible_keys = Name("torch.nn.modules.module._IncompatibleKeys", _FEATURE)
+load_from_state_dict = Name("torch.nn.Module._load_from_state_dict", _FEATURE)
+load_pre_hooks = Name("torch.nn.Module._load_state_dict_pre_hooks", _FEATURE)
+load_post_hooks = Name("torch.nn.Module._load_state_dict_post_hooks", _FEATURE)
+state_dict_metadata = Name("collections.OrderedDict._metadata", _FEATURE)
 
 _FEATURE = "load into DTensors"
 local_tensor = Name("torch.distributed._tensor.DTensor._local_tensor", _FEATURE)
@@ -98,7 +104,8 @@ parse_to = Name("torch._C._nn._parse_to", "patch `to`")
 _FEATURE = "keep a model's weights in files on their way to a device"
 is_functorch_wrapper = Name("torch._C._functorch.is_functorch_wrapped_tensor", _FEATURE)
 is_functional_wrapper = Name("torch._is_functional_tensor", _FEATURE)
-storage_from_weak = Name("torch.UntypedStorage._new_with_weak_ptr", _FEATURE)
+
+storage_from_weak = Name("torch.UntypedStorage._new_with_weak_ptr", "tell who keeps a storage")
 
 _FEATURE = "move a model's inputs to its device"
 call_impl = Name("torch.nn.Module._call_impl", _FEATURE)
@@ -107,7 +114,6 @@ tree_map_only = Name("torch.utils._pytree.tree_map_only", _FEATURE)
 
 _FEATURE = "trace on a device without storage"
 has_storage = Name("torch._C._has_storage", _FEATURE)
-unsaved_buffers = Name("torch.nn.Module._non_persistent_buffers_set", _FEATURE)
 
 _FEATURE = "make the chosen GPU the current one"
 is_in_bad_fork = Name("torch.cuda._is_in_bad_fork", _FEATURE)

@@ -7,7 +7,8 @@ tensors that the caller gets are that base, or views of it. A load calls, in thi
 2. `map`, for the blocks that can be used where they lie in the file;
 3. `allocate`, for the others;
 4. `write`, whose result the engine fills;
-5. `view`, for each tensor on a device without storage.
+5. `finish`, once it has;
+6. `view`, for each tensor on a device without storage.
 
 A save or an offload calls `span` and `geometry` for each tensor, then `read`.
 """
@@ -46,6 +47,7 @@ class Allocation(NamedTuple):
     # Each base again, where it already has the shape and strides of its block's only tensor.
     finished: Sequence[torch.Tensor | None] = ()
     addresses: Sequence[int] = ()  # Of the bases, if they are known.
+    scratch: Sequence[_native.Scratch] = ()  # The temporary files that they lie in.
 
 
 class Buffers(NamedTuple):
@@ -169,6 +171,9 @@ class Route(abc.ABC):
         if shape is not None and strides is not None and self.has_strided_allocations:
             return empty.new_empty_strided(shape, strides), True
         return empty.new_empty(-(-spec.size_bytes // dtype.size_bytes)), False
+
+    def finish(self, allocation: Allocation) -> None:  # noqa: B027
+        """The bases have their bytes."""
 
     def view(
         self, base: torch.Tensor, geometry: Geometry, label: Callable[[], str]

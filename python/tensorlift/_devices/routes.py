@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import torch
 
 from .. import _native
-from .._base.errors import ArgumentError, Error, UnsupportedError
-from .._base.scratch import lay_end_to_end, mapped_scratch
+from .._base.errors import ArgumentError, Error, UnsupportedError, warn
+from .._base.scratch import lay_end_to_end, mapped_scratch, reserved_scratch
 from .._base.strides import Geometry
 from . import streams
 from .dtypes import ALLOCATED_DTYPES
@@ -18,13 +18,17 @@ from .failures import device_failure
 from .memory import flat_view, on_buffer, scratch_like
 from .names import CPU, is_nvidia
 from .probe import probe
-from .route import Allocation, Buffers, Labels, Route
+from .route import Allocation, Buffers, Labels, Route, labels_at
 
 _ENGINE_CPU = _native.cpu_device()
 
 _MANY_BLOCKS = 256
 _HEAP_BLOCK_BYTES = 64 << 10  # Larger blocks get pages of their own.
 _TENSOR_BYTES = 400  # About what torch allocates besides the data.
+
+_LEAST_SCRATCH_BYTES = 64 << 10
+_OWN_SCRATCH_BYTES = 1 << 20
+_MOST_SCRATCHES = 30_000  # Linux allows a process 65,530 mappings.
 
 
 class DirectRoute(Route):
@@ -95,6 +99,64 @@ class ScratchRoute(HostRoute):
                 for spec, offset in zip(specs, offsets, strict=True)
             ]
         )
+
+
+class PrivateCopyRoute(HostRoute):
+    """CPU tensors that own their data, yet take little RAM: copies in temporary files.
+
+    A mapping of the checkpoint would save the copy, but would follow, or block, its file's writers.
+    """
+
+    def __init__(self, detaches: bool = True) -> None:
+        """With `detaches`, later writes take RAM. Without, they go on to the disk."""
+        super().__init__(CPU)
+        self._detaches = detaches
+
+    def maps(self, size_bytes: int) -> bool:
+        return size_bytes >= _LEAST_SCRATCH_BYTES
+
+    def map(
+        self, request: _native.Request, specs: dict[int, _native.BlockSpec]
+    ) -> dict[int, torch.Tensor]:
+        return {}
+
+    def allocate(self, specs: Sequence[_native.BlockSpec], labels: Labels) -> Allocation:
+        # A large block has memory to itself, which goes when it does. The others share.
+        parts = [[at] for at, spec in enumerate(specs) if spec.size_bytes >= _OWN_SCRATCH_BYTES]
+        parts.append([at for at, spec in enumerate(specs) if spec.size_bytes < _OWN_SCRATCH_BYTES])
+        bases: dict[int, torch.Tensor] = {}
+        scratches = []
+        for part in parts:
+            *offsets, total = lay_end_to_end(specs[at].size_bytes for at in part)
+            if total < _LEAST_SCRATCH_BYTES or _native.scratch_count() >= _MOST_SCRATCHES:
+                continue
+            try:
+                scratch, buffer = self.new_memory(total)
+            except OSError as error:
+                warn(f"{labels(part[0])}: {error.strerror}; the rest of the load goes to RAM")
+                break
+            scratches.append(scratch)
+            for at, offset in zip(part, offsets, strict=True):
+                bases[at] = self.on_memory(buffer, offset, specs[at])
+        rest = [at for at in range(len(specs)) if at not in bases]
+        in_ram = super().allocate([specs[at] for at in rest], labels_at(labels, rest))
+        bases.update(zip(rest, in_ram.bases, strict=True))
+        finished = dict(zip(rest, in_ram.finished, strict=True))
+        order = range(len(specs))
+        return Allocation(
+            [bases[at] for at in order], list(map(finished.get, order)), (), scratches
+        )
+
+    def finish(self, allocation: Allocation) -> None:
+        for scratch in allocation.scratch if self._detaches else ():
+            scratch.detach()
+
+    def new_memory(self, size_bytes: int) -> tuple[_native.Scratch, object]:
+        scratch = reserved_scratch(size_bytes)
+        return scratch, scratch.memory()
+
+    def on_memory(self, buffer: object, offset: int, spec: _native.BlockSpec) -> torch.Tensor:
+        return on_buffer(buffer, offset, ALLOCATED_DTYPES[spec.dtype], spec.size_bytes)
 
 
 class MetaRoute(Route):

@@ -15,7 +15,7 @@ from .._checkpoint.fill import fill_tensors
 from .._compat import private
 from .._compat.queries import is_dtensor
 from .._io.slicing import narrow, slices_of
-from .._transfer.tensors import NamedTensors
+from .._transfer.tensors import NamedTensors, Replacements
 from .exchange import gather
 
 _WHOLE_BYTES = 256 << 10  # Up to this size, a tensor is never worth sharing out in pieces.
@@ -77,26 +77,24 @@ class MeshRanks:
             failure = next(filter(None, gather(failure, ranks, group)), None)
         return failure
 
-    def materialize(
-        self,
-        module: torch.nn.Module,
-        named: NamedTensors,
-        device: torch.device | None,
-        dtype: Any,
-    ) -> None:
-        """Through `_apply`, because FSDP has its own references to the shards to keep up."""
-        if device is not None and {device.type} != self._device_types:
+    def check_device(self, device: torch.device) -> None:
+        if self._device_types and {device.type} != self._device_types:
             raise ArgumentError(f"the module's DTensors belong on their mesh, not on {device}")
-        wanted = {id(tensor) for _, tensor in named if is_dtensor(tensor)}
 
-        def allocate(tensor: Any) -> Any:
-            new_dtype = dtype if dtype is not None and tensor.is_floating_point() else tensor.dtype
-            if id(tensor) not in wanted or not (tensor.is_meta or new_dtype != tensor.dtype):
-                return tensor
-            return torch.empty_like(tensor, dtype=new_dtype, device=tensor.device_mesh.device_type)
+    def allocate(self, like: Any, dtype: torch.dtype) -> torch.Tensor:
+        """A DTensor of that dtype on its mesh's device: `like` itself, if it is one."""
+        is_ready = not like.is_meta and like.dtype == dtype
+        return (
+            like
+            if is_ready
+            else torch.empty_like(like, dtype=dtype, device=like.device_mesh.device_type)
+        )
 
-        if any(id(t) in wanted and (t.is_meta or dtype not in (None, t.dtype)) for _, t in named):
-            private.apply.of(module)(allocate)
+    def adopt(self, module: torch.nn.Module, pairs: Replacements) -> None:
+        """Through `_apply`, because FSDP has its own references to the shards to keep up."""
+        new = {id(tensor): data for tensor, data in pairs}
+        if new:
+            private.apply.of(module)(lambda tensor: new.get(id(tensor), tensor))
 
     @property
     def device_type(self) -> str | None:
@@ -110,6 +108,8 @@ class MeshRanks:
         meter: ProgressMeter,
     ) -> None:
         """Each rank reads its shards, and its share of the tensors that several ranks hold."""
+        if self.device_type is None:
+            return fill_tensors(checkpoint, named, settings, meter)
         with self.failing_together():
             shards = {shard.key: shard for shard in self._shards(checkpoint, named)}
         sends = [self._share_out(shards, ranks, group) for ranks, group in self._groups]

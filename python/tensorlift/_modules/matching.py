@@ -1,112 +1,134 @@
-"""Pairs a file's tensors with a module's by name, and says where they do not fit."""
+"""Does what `load_state_dict` would for a module that brings no loading code of its own.
 
-from collections.abc import Callable, Mapping
+torch's own walk filters every key for every child, which takes minutes on the widest modules.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from .. import _native
-from .._base.errors import ArgumentError, UnsupportedError, some_of, tensor_label
+from .._base.errors import tensor_label
 from .._compat import private
 from .._compat.queries import is_dtensor
 from .._transfer.tensors import is_wrapper
-from .walk import named_tensors
+from .filler import Filler
+from .mismatch import check_fit, wrong_shape
+from .saved_state import SavedState
 
-Renaming = Mapping[str, str] | Callable[[str], str | None] | None
-
-
-def _renamed(name: str, rename: Renaming) -> str | None:
-    if rename is None or callable(rename):
-        return name if rename is None else rename(name)
-    matches = [old for old in rename if f"{name}.".startswith(old.rstrip(".") + ".") or not old]
-    if not matches:
-        return name
-    old = max(matches, key=len)
-    parts = (rename[old].strip("."), name[len(old) :].lstrip("."))
-    return ".".join(part for part in parts if part)
+_TORCHS_OWN = ("torch.nn.modules.module", "torch.nn.modules.batchnorm")
 
 
-def wrong_shape(label: str, shape: Any, tensor: torch.Tensor) -> str:
-    return f"{label} has shape {list(shape)}, but the module's has {list(tensor.shape)}"
+def is_torchs_own(method: Any) -> bool:
+    return getattr(method, "__globals__", {}).get("__name__") in _TORCHS_OWN
 
 
-def some_names(names: list[str]) -> str:
-    return some_of([_native.quote(name) for name in names])
+def has_loading_code(module: torch.nn.Module) -> bool:
+    """Whether anything but torch's plain `copy_` could act while the module loads."""
+    if not is_torchs_own(module.load_state_dict):
+        return True
+    for owner in module.modules():
+        if (
+            private.load_pre_hooks.of(owner)
+            or private.load_post_hooks.of(owner)
+            or not is_torchs_own(private.load_from_state_dict.of(owner))
+            or not is_torchs_own(owner.set_extra_state)
+            or not all(copies_plainly(tensor) for _, tensor in own_state(owner))
+        ):
+            return True
+    return False
 
 
-class Match:
-    """`tensors` has each of the module's that is to be filled, with its name in the file."""
-
-    def __init__(
-        self,
-        checkpoint: _native.Checkpoint,
-        module: torch.nn.Module,
-        key: str | None,
-        rename: Renaming,
-    ) -> None:
-        self._name = checkpoint.name
-        entries = module.state_dict(keep_vars=True)
-        _refuse_hooked(entries, module)
-        self._wrong: list[str] = []
-        self._seen: set[str] = set()
-        self.unexpected: list[str] = []
-        self.size_bytes = 0
-        filled: dict[int, tuple[str, torch.Tensor]] = {}
-        prefix = f"{key}." if key else ""
-        listed = [saved for saved in checkpoint.tensors() if saved.name.startswith(prefix)]
-        if key and not listed:
-            _native.Request.root(checkpoint, [key])  # Raises, with the keys that there are.
-        for saved in listed:
-            name = _renamed(saved.name.removeprefix(prefix), rename)
-            if name is None:
-                continue
-            if name not in entries:
-                self.unexpected.append(name)
-                continue
-            self._check_one(name, entries[name], saved)
-            if id(entries[name]) not in filled and saved.dtype is not None:
-                self.size_bytes += entries[name].numel() * saved.dtype.size_bytes
-            filled[id(entries[name])] = saved.name, entries[name]  # Of tied names, the last wins.
-        self.tensors = list(filled.values())
-        absent = {name: tensor for name, tensor in entries.items() if id(tensor) not in filled}
-        norm_base = private.norm_base.get()
-        # Files from before torch 0.4.1, such as torchvision's ResNets, lack these counters.
-        self.counters = [
-            owner.num_batches_tracked
-            for owner in module.modules()
-            if isinstance(owner, norm_base) and owner.num_batches_tracked is not None
-        ]
-        if any(id(counter) in filled for counter in self.counters):
-            self.counters = []
-        excused = set(map(id, self.counters))
-        self.missing = [name for name, tensor in absent.items() if id(tensor) not in excused]
-
-    def _check_one(self, name: str, tensor: torch.Tensor, saved: _native.TensorInfo) -> None:
-        label, shape = tensor_label(name), saved.shape
-        if name in self._seen:
-            self._wrong.append(f"two of the file's tensors are renamed to {label}")
-        elif shape is not None and saved.storage is None:
-            self._wrong.append(f"{label} was saved on the meta device, without data")
-        elif shape is not None and shape != tensor.shape and (shape, tensor.shape) != ((1,), ()):
-            self._wrong.append(wrong_shape(label, shape, tensor))
-        self._seen.add(name)
-
-    def check(self, strict: bool) -> None:
-        problems = self._wrong[:8]
-        for kind, names in (("missing", self.missing), ("unexpected", self.unexpected)):
-            if strict and names:
-                problems.append(f"{kind} keys: {some_names(names)}")
-        if problems:
-            raise ArgumentError(f"{self._name} does not fit the module: {'; '.join(problems)}")
+def copies_plainly(tensor: torch.Tensor) -> bool:
+    """Whether a copy into it is just a copy: its class has no say."""
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) or is_dtensor(tensor):
+        return True
+    hook = type(tensor).__torch_function__
+    is_inherited = hook is torch.nn.Parameter.__torch_function__ or (
+        getattr(hook, "__func__", None) is torch.Tensor.__torch_function__.__func__  # type: ignore[attr-defined]
+    )
+    return is_inherited and not is_wrapper(tensor) and not torch.nn.parameter.is_lazy(tensor)
 
 
-def _refuse_hooked(entries: dict[str, Any], module: torch.nn.Module) -> None:
-    """A state dict entry that is computed, not held, can only be set by the module's own code."""
-    held = {id(tensor) for _, tensor in named_tensors(module)}
-    for name, value in entries.items():
-        is_opaque = isinstance(value, torch.Tensor) and is_wrapper(value) and not is_dtensor(value)
-        if id(value) not in held or is_opaque or torch.nn.parameter.is_lazy(value):
-            raise UnsupportedError(
-                f"{_native.quote(name)} is not an ordinary parameter or buffer; "
-                "use module.load_state_dict(tensorlift.load(f, mmap=True))"
-            )
+def own_state(owner: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """Its own parameters and persistent buffers."""
+    unsaved = private.unsaved_buffers.of(owner)
+    for table in (private.parameters.of(owner), private.buffers.of(owner)):
+        for name, tensor in table.items():
+            if tensor is not None and name not in unsaved:
+                yield name, tensor
+
+
+def state_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """By key, in the order in which torch loads them. A tied one comes under each of its keys."""
+    return {
+        f"{path}.{name}" if path else name: tensor
+        for path, owner in module.named_modules(remove_duplicate=False)
+        for name, tensor in own_state(owner)
+    }
+
+
+def entries_for(saved: SavedState, own: dict[str, torch.Tensor]) -> dict[str, _native.TensorInfo]:
+    """The file's tensors, with each tied name that it lacks: safetensors keeps only one."""
+    entries = {**saved.tensors, **{k: v for k, v in saved.spare.items() if k in own}}
+    by_tensor = {id(tensor): entries[name] for name, tensor in own.items() if name in entries}
+    for name, tensor in own.items():
+        if name not in entries and id(tensor) in by_tensor:
+            entries[name] = by_tensor[id(tensor)]
+    return entries
+
+
+def queue_matches(
+    module: torch.nn.Module, saved: SavedState, filler: Filler, strict: bool
+) -> tuple[list[str], list[str]]:
+    """Returns the missing keys and the unexpected ones."""
+    own = state_tensors(module)
+    entries, owners = entries_for(saved, own), dict(module.named_modules(remove_duplicate=False))
+    problems, missing = [], []
+    for name, tensor in own.items():
+        if name in entries:
+            problems += _problems(name, entries[name], tensor)
+            filler.queue(tensor, entries[name])
+        elif not _is_newer_counter(name, owners, saved):
+            missing.append(name)
+        elif tensor.is_meta:
+            filler.queue(tensor, torch.zeros((), dtype=tensor.dtype, device="cpu"))
+    unexpected = _unexpected([name for name in entries if name not in own], owners)
+    check_fit(saved, problems, *((missing, unexpected) if strict else ((), ())))
+    return missing, unexpected
+
+
+def _problems(name: str, entry: _native.TensorInfo, tensor: torch.Tensor) -> list[str]:
+    shape = entry.shape
+    if shape is not None and entry.storage is None:
+        return [f"{tensor_label(name)} was saved on the meta device, without data"]
+    # Before torch 0.4, a scalar had one dimension.
+    if shape is not None and shape != tensor.shape and (shape, tensor.shape) != ((1,), ()):
+        return [wrong_shape(tensor_label(name), shape, tensor.shape)]
+    return []
+
+
+def _is_newer_counter(name: str, owners: dict[str, torch.nn.Module], saved: SavedState) -> bool:
+    """Files from before torch 0.4.1, such as torchvision's ResNets, lack a norm's counter."""
+    path, _, attribute = name.rpartition(".")
+    owner: Any = owners.get(path)
+    if attribute != "num_batches_tracked" or not isinstance(owner, private.norm_base.get()):
+        return False
+    return bool(
+        owner.track_running_stats and (saved.metadata.get(path, {}).get("version") or 0) < 2
+    )
+
+
+def _unexpected(names: list[str], owners: dict[str, torch.nn.Module]) -> list[str]:
+    """In torch's order: by the module that a key reaches. A child that is None takes any key."""
+    order = {path: position for position, path in enumerate(owners)}
+    found: list[tuple[int, int, str]] = []
+    for name in names:
+        path = name.rpartition(".")[0]
+        while path not in order:
+            path = path.rpartition(".")[0]
+        child, dot, _ = name[len(path) :].removeprefix(".").partition(".")
+        if not (dot and child in private.submodules.of(owners[path])):
+            found.append((order[path], len(found), name))
+    return [name for *_, name in sorted(found)]

@@ -18,7 +18,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from .._compat import private
 from .._compat.lookup import require
 from .._compat.queries import may_have_mode
-from . import device_names, file_backed, state
+from . import device_names, file_backed, ownership, scratch_tensors, state
 from .edits import Edits
 
 _EMPTY: Callable[..., torch.Tensor] = torch.empty
@@ -45,11 +45,11 @@ def _move_to_file(parameter: torch.Tensor, turns: int) -> bool:
         return True
     # Where torch cannot count a storage's users, each try costs a copy, so tries grow rarer.
     is_due = turns.bit_count() <= 1 or private.storage_use_count.find() is not None
-    if not is_due or not file_backed.may_be_sole_owner(parameter):
+    if not is_due or not ownership.may_be_sole_owner(parameter):
         return False
     with torch.inference_mode(parameter.is_inference()), torch.no_grad():
-        copy = file_backed.like(parameter, parameter.dtype).copy_(parameter)
-        return file_backed.assign_if_sole_owner(parameter, copy)
+        copy = scratch_tensors.zeros_like(parameter, parameter.dtype).copy_(parameter)
+        return ownership.assign_if_sole_owner(parameter, copy)
 
 
 def _on_parameter(_module: torch.nn.Module, _name: str, parameter: torch.nn.Parameter) -> None:
@@ -84,12 +84,12 @@ def _make(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     model = _EMPTY(*args, dtype=kwargs.get("dtype"), device="meta")
     if model.nbytes < file_backed.LARGE_BYTES or not _EMPTY(0).is_cpu:
         return original(*args, **kwargs)
-    tensor = file_backed.zeros(model.shape, model.dtype)
+    tensor = scratch_tensors.zeros(model.shape, model.dtype)
     return tensor if original.__name__ in ("empty", "zeros") else original(*args, out=tensor)
 
 
 def install(edits: Edits) -> None:
-    require(*file_backed.NEEDS)
+    require(*file_backed.NEEDS, *ownership.NEEDS)
     for name in ("empty", "zeros", "ones", "rand", "randn"):
         edits.wrap(torch, name, _make)
     edits.on_undo(register_module_parameter_registration_hook(_on_parameter).remove)

@@ -13,6 +13,7 @@ import torch
 
 from .._compat import private
 from .._devices import names
+from .._devices.routes import route_for
 from . import state
 from .edits import Edits
 
@@ -58,6 +59,8 @@ def _cuda(
 ) -> Any:
     wanted = meant("cuda" if device is None else device)
     if type(wanted) is _Device and wanted.type != "cuda":
+        if isinstance(self, torch.UntypedStorage) and not route_for(wanted).has_storage:
+            return wanted  # There can be no such storage. A `map_location` may return this instead.
         return self.to(device=wanted, **kwargs)
     # By its index, which is all that a storage's method takes.
     return original(self, wanted.index if type(wanted) is _Device else device, *args, **kwargs)

@@ -26,7 +26,7 @@ from .._transfer.host_memory import InRam
 from .._transfer.moves import to_device, to_host
 from .._transfer.storage_groups import StorageGroup
 from .._transfer.tensors import NamedTensors
-from . import file_backed, state, tensor_moves
+from . import file_backed, scratch_tensors, state, tensor_moves
 from .edits import Edits
 
 
@@ -36,7 +36,7 @@ class _InFiles:
     def copy_groups(
         self, groups: list[StorageGroup], settings: Settings, meter: ProgressMeter
     ) -> list[torch.Tensor]:
-        copies = [file_backed.zeros(group.base.shape, group.base.dtype) for group in groups]
+        copies = [scratch_tensors.zeros(group.base.shape, group.base.dtype) for group in groups]
         copy_out(groups, copies, settings, meter)
         return copies
 

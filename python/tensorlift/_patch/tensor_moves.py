@@ -16,7 +16,7 @@ from .._devices.dtypes import core_dtype
 from .._devices.memory import flat_view
 from .._devices.routes import route_for
 from .._transfer.tensors import copy_in_pieces
-from . import file_backed, state
+from . import file_backed, scratch_tensors, state
 from .edits import Edits
 
 CASTS = {
@@ -70,7 +70,7 @@ def _cast_to_host(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
         if route.is_slow_with_mappings:
             copy_in_pieces(to.detach(), source.detach(), state.options.settings.host_budget)
             return to
-        return to.copy_(file_backed.like(source, source.dtype).copy_(source))
+        return to.copy_(scratch_tensors.zeros_like(source, source.dtype).copy_(source))
     step = state.options.settings.host_budget // 4 // source.element_size()
     for start in range(0, to.numel(), step):
         count = min(step, to.numel() - start)
@@ -101,12 +101,6 @@ def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not to.is_cpu and _suits_engine(source) and to.is_contiguous():
         torch.autograd.graph.increment_version(to)
         return _stream(to, source)
-    # Only for a model on its way to a device: on the CPU, its weights must not wait for the disk.
-    is_passing = state.options.spares_ram and source.is_cpu and file_backed.is_backed(to)
-    if is_passing and to is not source and file_backed.may_be_sole_owner(to):
-        with torch.inference_mode(to.is_inference()), torch.no_grad():
-            file_backed.overwrite(to, source)
-        return to
     return original(to, _unmapped(source, to.device), *args[1:], **kwargs)
 
 
@@ -150,7 +144,7 @@ def _casts_into_file(tensor: torch.Tensor, dtype: torch.dtype) -> bool:
 
 
 def cast_into_file(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return file_backed.like(tensor, dtype).copy_(tensor.detach())
+    return scratch_tensors.zeros_like(tensor, dtype).copy_(tensor.detach())
 
 
 def _cast(dtype: torch.dtype, original: Any, tensor: Any, /, **kwargs: Any) -> Any:

@@ -95,6 +95,8 @@ class Blocks:
             for route, group in unmapped:
                 allocated.append((group, self._allocate(route, group)))
         self._fill(allocated)
+        for group, allocation in allocated:
+            self._routes[group[0]].finish(allocation)
 
     def load_into(self, tensors: dict[int, torch.Tensor]) -> None:
         """Fills tensors that exist. They are on one device, and laid out as their blocks are."""

@@ -1,6 +1,5 @@
 """Where tensors wait while they are off their device: RAM, pinned RAM, or a file."""
 
-import mmap
 import weakref
 from typing import Any, Protocol
 
@@ -10,7 +9,7 @@ from .. import _native
 from .._base.errors import DeviceError
 from .._base.platform import system
 from .._base.progress import ProgressMeter
-from .._base.scratch import lay_end_to_end, map_file, temporary_file
+from .._base.scratch import lay_end_to_end, temporary_file
 from .._base.settings import Settings
 from .._devices.memory import like_on_buffer
 from .._devices.names import is_nvidia
@@ -35,28 +34,31 @@ class InRam:
 
 
 class OnDisk:
-    """A nameless file. The copies are shared mappings of it, which cost RAM only if touched."""
+    """A nameless file. The copies are mappings of it, which cost RAM only if they are touched."""
 
     def __init__(self) -> None:
         self._file = temporary_file()
         weakref.finalize(self, self._file.close)
         self._offsets: dict[int, int] = {}  # By the address of a copy.
-        self._memory: mmap.mmap | None = None  # Keeps those addresses from being reused.
+        self._scratch: _native.Scratch | None = None  # Keeps those addresses from being reused.
 
     @property
     def descriptor(self) -> int:
         return system.native_descriptor(self._file)
 
     def offset_of(self, base: torch.Tensor) -> int | None:
-        """None unless it is one of the copies."""
+        """None unless it is one of the copies, and the file has all that was written to it."""
+        if self._scratch is None or self._scratch.is_detached:
+            return None
         return self._offsets.get(base.data_ptr())
 
     def copy_groups(
         self, groups: list[StorageGroup], settings: Settings, meter: ProgressMeter
     ) -> list[torch.Tensor]:
         *offsets, total = lay_end_to_end(group.size_bytes for group in groups)
-        self._memory = map_file(self._file, total)
-        copies = _copies_in(self._memory, groups, offsets)
+        self._scratch = _native.map_scratch(self.descriptor, total)
+        self._scratch.reserve(0, total)
+        copies = _copies_in(self._scratch.memory(), groups, offsets)
         output = _native.write_descriptor(self.descriptor, "the offload file")
         copy_out(groups, copies, settings, meter, output, offsets)
         self._offsets = {copy.data_ptr(): at for copy, at in zip(copies, offsets, strict=True)}

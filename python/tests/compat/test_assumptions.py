@@ -96,6 +96,16 @@ def test_each_tensor_on_a_storage_counts_as_one_user():
     assert private.storage_use_count(private.storage_id.of(view.untyped_storage())) == alone + 1
 
 
+@assumes(private.swap_storage_memory, absent_before="2.16")
+def test_a_storage_can_be_given_memory_that_can_be_resized():
+    tensor = torch.frombuffer(bytearray(b"abcd"), dtype=torch.uint8)
+    storage = tensor.untyped_storage()
+    other, address = storage.clone(), tensor.data_ptr()
+    private.swap_storage_memory(storage, other)
+    assert other.data_ptr() == address
+    assert bytes(tensor.resize_(9)[:4].tolist()) == b"abcd"
+
+
 @assumes(private.storage_from_weak)
 def test_a_weak_reference_gives_a_storage_only_while_a_tensor_has_it():
     tensor = torch.ones(4)
@@ -319,6 +329,26 @@ def test_load_state_dict_excuses_a_norms_counter_and_returns_that_tuple():
     result = norm.load_state_dict(state, strict=False)
     assert type(result) is private.incompatible_keys.get()
     assert result == private.incompatible_keys(["bias"], ["extra"])
+
+
+@assumes(
+    private.load_from_state_dict,
+    private.load_pre_hooks,
+    private.load_post_hooks,
+    private.state_dict_metadata,
+)
+def test_a_load_asks_each_module_with_its_hooks_and_its_metadata():
+    module, calls = nn.Sequential(nn.Linear(1, 1)), []
+    layer, state = module[0], module.state_dict()
+    assert not private.load_pre_hooks.of(layer)
+    layer._register_load_state_dict_pre_hook(lambda _, __, notes, *___: calls.append(notes))
+    layer.register_load_state_dict_post_hook(lambda *_: None)
+    assert len(private.load_pre_hooks.of(layer)) == len(private.load_post_hooks.of(layer)) == 1
+    private.state_dict_metadata.set(state, {"0": {"version": 7}})
+    module.load_state_dict(state)
+    private.load_from_state_dict.set(layer, lambda *_: calls.append("own"))
+    module.load_state_dict(state)
+    assert calls == [{"version": 7}, "own"]
 
 
 @pytest.fixture

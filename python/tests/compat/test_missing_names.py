@@ -103,7 +103,8 @@ COSTS = {
         name: {load_into}
         for name in (
             *("swap_tensor_impl", "backward_hooks", "post_accumulate_hooks"),
-            *("norm_base", "incompatible_keys"),
+            *("incompatible_keys", "unsaved_buffers"),
+            *("load_from_state_dict", "load_pre_hooks", "load_post_hooks"),
         )
     },
     **{

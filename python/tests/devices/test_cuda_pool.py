@@ -183,7 +183,7 @@ def test_the_streams_route_never_copies_from_a_file_mapping(write, tmp_path, mon
     path = write(saved({"weight": values.t().contiguous().t(), "small": values[:9].clone()}))
     layer = torch.nn.Linear(400, 300, bias=False, device="cuda")
     with tensorlift.patch("cuda"):
-        mapped = torch.load(path)
+        mapped = torch.load(path, mmap=True)
         with _FileCopies() as copies:
             tensorlift.load_into(layer, path, strict=False)
             tensorlift.save({"t": layer.weight.t()}, tmp_path / "out.safetensors")

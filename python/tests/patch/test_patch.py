@@ -1,6 +1,7 @@
 """patch(): torch's and safetensors' functions go through tensorlift, and come back unchanged."""
 
 import copy
+import gc
 import inspect
 import io
 import pickle
@@ -34,6 +35,7 @@ def patched():
 
 def surface():
     """Everything that the patch could change."""
+    gc.collect()  # While a tensor in a temporary file lives, `resize_` stays replaced.
     owners = (torch, torch.cuda, torch.Tensor, torch.nn.Module, torch.UntypedStorage, safetensors)
     functions = (torch.load, torch.save, early_jit_load, load_file)
     return [
@@ -118,14 +120,14 @@ def test_weights_only_keeps_the_default_of_this_torch(write, patched, monkeypatc
 @pytest.mark.parametrize("form", ["zip", "legacy", "deflated", "safetensors"])
 @pytest.mark.parametrize("place", ["cpu", None, lambda storage, _: storage], ids=str)
 def test_a_cpu_load_costs_no_anonymous_ram(write, patched, form, place):
-    state = {f"w{i}": torch.full((MIB,), i + 0.5) for i in range(16)}
+    state = {f"w{i}": torch.full((MIB,), i + 0.5) for i in range(17)}
     with_torch = WRITERS[form]
     path = write(with_torch(state))
     with HostGauge() as gauge:
         with path.open("rb") as file:
             got = torch.load(file, map_location=place)
         total = sum(float(tensor[::256].sum()) for tensor in got.values())
-    assert total == 4096 * 128
+    assert total == 4096 * 144.5
     assert gauge.rise_bytes < 24 * MIB
 
 

@@ -2,13 +2,12 @@
 
 import pytest
 import torch
-from support.assemble import saved
 from support.common import noise
 from torch import nn
 
 import tensorlift
 from tensorlift._compat import private
-from tensorlift._patch import file_backed
+from tensorlift._patch import file_backed, scratch_tensors
 
 pytestmark = pytest.mark.kinds("directml")
 
@@ -50,24 +49,12 @@ def test_a_storage_that_the_program_holds_stays_the_parameters():
 
 
 def test_a_parameter_that_stays_shared_is_not_copied_at_every_turn(monkeypatch):
-    copies, like = [], file_backed.like
-    monkeypatch.setattr(file_backed, "like", lambda *args: copies.append(1) or like(*args))
+    copies, like = [], scratch_tensors.zeros_like
+    monkeypatch.setattr(
+        scratch_tensors, "zeros_like", lambda *args: copies.append(1) or like(*args)
+    )
     module, local = nn.Module(), VALUES.clone()
     module.weight = nn.Parameter(local)
     register(module, 200)
     assert module.weight.data_ptr() == local.data_ptr()
     assert len(copies) < 10
-
-
-@pytest.mark.parametrize("is_viewed", [False, True])
-def test_a_copy_from_a_checkpoint_reaches_every_view(write, is_viewed):
-    source = torch.load(write(saved(VALUES)))
-    weight = nn.Linear(300, 300).weight
-    address, version = weight.data_ptr(), weight._version
-    view = weight.data[1] if is_viewed else None
-    with torch.no_grad():
-        weight.copy_(source)
-    assert weight.equal(VALUES)
-    assert weight._version > version
-    assert (weight.data_ptr() == address) == is_viewed
-    assert view is None or view.equal(VALUES[1])

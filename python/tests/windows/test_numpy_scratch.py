@@ -44,6 +44,16 @@ def test_a_mapping_outlives_its_file_and_leaves_nothing(folder):
     assert os.listdir(folder) == []
 
 
+def test_lasting_scratch_starts_as_zeros_and_leaves_nothing(folder):
+    before, memory = _native.scratch_count(), memoryview(scratch.reserved_scratch(1 << 20).memory())
+    assert memory == bytes(1 << 20)
+    memory[-3:] = b"end"
+    assert memory[-4:] == b"\0end"
+    assert _native.scratch_count() == before + 1
+    del memory
+    assert (_native.scratch_count(), os.listdir(folder)) == (before, [])
+
+
 def test_a_missing_folder_is_named(folder, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder / "nowhere"))
     with pytest.raises(FileNotFoundError, match="nowhere"):

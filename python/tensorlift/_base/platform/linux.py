@@ -4,8 +4,6 @@ import mmap
 import os
 from typing import IO
 
-CAN_REOPEN_TEMPORARY_FILES = True
-
 
 def native_descriptor(file: IO[bytes]) -> int:
     """What the core takes for an open file."""

@@ -7,8 +7,6 @@ from typing import IO
 
 assert sys.platform == "win32"  # Tells mypy to check this file only for Windows.
 
-CAN_REOPEN_TEMPORARY_FILES = False  # They are deleted on close, and torch does not allow for that.
-
 
 def native_descriptor(file: IO[bytes]) -> int:
     """A handle: a descriptor means nothing outside its C runtime, and the core may have another."""

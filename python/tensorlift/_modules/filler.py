@@ -1,0 +1,215 @@
+"""Gives a module's tensors their values in batches, each of which is one run of the engine."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+
+import torch
+
+from .. import _native
+from .._base.errors import ArgumentError, tensor_label
+from .._base.interpreter import uninterrupted
+from .._base.progress import ProgressMeter
+from .._base.settings import Settings
+from .._checkpoint.fill import copy_tensor
+from .._compat.queries import is_dtensor
+from .._devices.dtypes import is_cast_source
+from .._devices.failures import device_failure
+from .._devices.route import Route
+from .._devices.routes import route_for
+from .._transfer.host_memory import InRam
+from .._transfer.moves import to_device, to_host
+from .._transfer.tensors import Replacements, is_plain, is_wrapper
+from .dtensor import MeshRanks
+from .mismatch import wrong_shape
+from .saved_state import SavedState, saved_bytes
+from .swap import plain_mode, replace_all
+from .walk import named_tensors
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """Where the module's tensors are to be, and as what."""
+
+    route: Route | None  # None leaves each where it is.
+    route_of_meta: Route
+    dtype: torch.dtype | None
+
+    def route_of(self, tensor: torch.Tensor) -> Route:
+        return self.route or (self.route_of_meta if tensor.is_meta else route_for(tensor.device))
+
+    def dtype_of(self, tensor: torch.Tensor, keeps_dtype: bool = False) -> torch.dtype:
+        is_cast = self.dtype is not None and not keeps_dtype and is_cast_source(tensor.dtype)
+        return self.dtype if is_cast and self.dtype is not None else tensor.dtype
+
+
+class Filler:
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        saved: SavedState,
+        ranks: MeshRanks,
+        wanted: Wanted,
+        settings: Settings,
+        meter: ProgressMeter,
+    ) -> None:
+        self.wanted = wanted
+        # By id, each tensor that has been given values, and its name in the file if they are there.
+        self.filled: dict[int, tuple[torch.Tensor, str | None]] = {}
+        self._module, self._saved, self.ranks = module, saved, ranks
+        self._settings, self._meter = settings, meter
+        self._queued: dict[int, tuple[torch.Tensor, _native.TensorInfo | torch.Tensor]] = {}
+        self._has_flushed = False
+
+    def queue(self, tensor: torch.Tensor, values: _native.TensorInfo | torch.Tensor) -> None:
+        """The values are in the file, or at hand. Of several for one tensor, the last wins."""
+        self._queued[id(tensor)] = tensor, values
+
+    def expect(self, entries: Iterable[_native.TensorInfo]) -> None:
+        """Tells the progress meter what is to come. Ranks count their own shares."""
+        if self.ranks.device_type is None:
+            self._meter.expect(sum(map(saved_bytes, entries)))
+
+    def is_queued(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._queued
+
+    def __bool__(self) -> bool:
+        return bool(self._queued)
+
+    def flush(self, is_last: bool = False) -> None:
+        """Fills what is queued. A tensor that needs new memory gets it only if all goes well."""
+        queued, self._queued = list(self._queued.values()), {}
+        checkpoint, ranks, meter = self._saved.checkpoint, self.ranks, self._meter
+        with plain_mode(), ranks.failing_together():
+            pairs, destinations, copies = self._prepare(queued)
+            if self.wanted.route is not None and (is_last or not self._has_flushed):
+                pairs += self._move_the_rest(self.wanted.route, {id(t) for t, _ in queued})
+        self.expect(source for _, source in queued if not isinstance(source, torch.Tensor))
+        targets = [tensor for _, tensor in destinations] + [tensor for tensor, _ in copies]
+        with torch.inference_mode(any(each.is_inference() for each in targets)), torch.no_grad():
+            ranks.fill(checkpoint, destinations, self._settings, meter)
+            with ranks.failing_together():
+                for tensor, values in copies:
+                    copy_tensor(checkpoint.name, tensor, values.expand_as(tensor), self._settings)
+                if is_last:
+                    meter.finish()
+        with plain_mode(), uninterrupted():
+            for tensor in targets:
+                if not tensor.is_inference():
+                    torch.autograd.graph.increment_version(tensor)
+            self._commit(pairs)
+            self._has_flushed = True
+            for tensor, source in queued:
+                name = None if isinstance(source, torch.Tensor) else source.name
+                self.filled[id(tensor)] = tensor, name
+
+    def _prepare(
+        self, queued: list[tuple[torch.Tensor, _native.TensorInfo | torch.Tensor]]
+    ) -> tuple[Replacements, list[tuple[str, torch.Tensor]], Replacements]:
+        """The tensors that get new data; what the engine is to fill; and what torch is to."""
+        plans = []
+        for tensor, source in queued:  # A dtype that the device lacks is found before any is used.
+            entry = None if isinstance(source, torch.Tensor) else source
+            name = "a tensor" if entry is None else tensor_label(entry.name)
+            label = f"{self._saved.checkpoint.name}: {name}"
+            route = self.wanted.route_of(tensor)
+            dtype = self.wanted.dtype_of(
+                tensor, entry is not None and getattr(entry, "keeps_dtype", False)
+            )
+            route.check_dtype(dtype, functools.partial(str, label))
+            plans.append((tensor, source, route, dtype, label))
+
+        pairs: Replacements = []
+        destinations, copies = [], []
+        for tensor, source, route, dtype, label in plans:
+            is_wrapped = isinstance(source, torch.Tensor) and is_wrapper(source)
+            if is_wrapped or not (is_plain(tensor) or is_dtensor(tensor)):
+                pairs.append((tensor, self._special(tensor, source, route, dtype, label)))
+                continue
+            target = tensor
+            if (tensor.device, tensor.dtype) != (route.device, dtype):
+                target = self._allocate(tensor, route, dtype, label)
+                if target is not tensor:
+                    pairs.append((tensor, target))
+            if isinstance(source, torch.Tensor):
+                copies.append((target, source))
+            else:
+                destinations.append((source.name, target))
+        return pairs, destinations, copies
+
+    def _allocate(
+        self, like: torch.Tensor, route: Route, dtype: torch.dtype, label: str
+    ) -> torch.Tensor:
+        """Keeps an order such as channels-last, where the device can."""
+        try:
+            if is_dtensor(like):
+                return self.ranks.allocate(like, dtype)
+            if like.is_contiguous() or not route.has_storage:
+                return torch.empty(like.shape, dtype=dtype, device=route.device)
+            model = torch.empty_strided(like.shape, like.stride(), device="meta")
+            strides = torch.empty_like(model).stride()
+            return torch.empty_strided(like.shape, strides, dtype=dtype, device=route.device)
+        except (RuntimeError, MemoryError) as error:
+            raise device_failure(label, route.device, error) from error
+
+    def _special(
+        self,
+        tensor: torch.Tensor,
+        source: _native.TensorInfo | torch.Tensor,
+        route: Route,
+        dtype: torch.dtype,
+        label: str,
+    ) -> torch.Tensor:
+        """New data for a tensor that is sparse, quantized or a wrapper."""
+        value = source if isinstance(source, torch.Tensor) else self._saved.read([source.name])[0]
+        if value.shape != tensor.shape:
+            raise ArgumentError(wrong_shape(label, value.shape, tensor.shape))
+        value = value.detach()
+        if is_wrapper(value):
+            return _moved_wrapper(label, value, route)
+        if not value.is_quantized:  # A copy, as the values may be a hook's, or in a temporary file.
+            value = value.to(dtype, copy=True)
+        return to_device([(label, value)], route, None, self._settings, ProgressMeter())[0][1]
+
+    def _move_the_rest(self, route: Route, queued: set[int]) -> Replacements:
+        rest = {
+            id(tensor): (name, tensor)
+            for name, tensor in named_tensors(self._module)
+            if id(tensor) not in queued
+            and not (tensor.is_meta or is_dtensor(tensor) or torch.nn.parameter.is_lazy(tensor))
+            and tensor.device != route.device
+        }
+        wrappers = [rest.pop(key) for key, (_, tensor) in list(rest.items()) if is_wrapper(tensor)]
+        settings, meter = self._settings, ProgressMeter()
+        elsewhere = [item for item in rest.values() if not item[1].is_cpu]
+        on_host = {
+            id(tensor): copy for tensor, copy in to_host(elsewhere, InRam(), settings, meter)
+        }
+        staged = [(name, on_host.get(key, tensor)) for key, (name, tensor) in rest.items()]
+        moved = {
+            id(tensor): data for tensor, data in to_device(staged, route, None, settings, meter)
+        }
+        return [
+            *((tensor, moved[id(on_host.get(key, tensor))]) for key, (_, tensor) in rest.items()),
+            *((t, _moved_wrapper(tensor_label(name), t.detach(), route)) for name, t in wrappers),
+        ]
+
+    def _commit(self, pairs: Replacements) -> None:
+        sharded = [pair for pair in pairs if is_dtensor(pair[0])]
+        wrappers = [
+            pair for pair in pairs if not is_dtensor(pair[0]) and any(map(is_wrapper, pair))
+        ]
+        replace_all([pair for pair in pairs if not any(map(is_wrapper, pair))])
+        for tensor, data in wrappers:  # Python holds their inner tensors, so all of it is swapped.
+            if isinstance(tensor, torch.nn.Parameter):
+                data = torch.nn.Parameter(data, tensor.requires_grad)
+            torch.utils.swap_tensors(tensor, data)
+        self.ranks.adopt(self._module, sharded)
+
+
+def _moved_wrapper(label: str, tensor: torch.Tensor, route: Route) -> torch.Tensor:
+    """Only its own class knows how."""
+    try:
+        return tensor.clone() if tensor.device == route.device else tensor.to(route.device)
+    except (RuntimeError, MemoryError) as error:
+        raise device_failure(label, route.device, error) from error
