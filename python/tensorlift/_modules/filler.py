@@ -122,8 +122,13 @@ class Filler:
         pairs: Replacements = []
         destinations, copies = [], []
         for tensor, source, route, dtype, label in plans:
-            is_wrapped = isinstance(source, torch.Tensor) and is_wrapper(source)
-            if is_wrapped or not (is_plain(tensor) or is_dtensor(tensor)):
+            # A tensor without data becomes whatever the file has, as under `assign=True`.
+            is_dense = (
+                is_plain(source) if isinstance(source, torch.Tensor) else source.shape is not None
+            )
+            if not is_dtensor(tensor) and (
+                not is_plain(tensor) or (tensor.is_meta and not is_dense)
+            ):
                 pairs.append((tensor, self._special(tensor, source, route, dtype, label)))
                 continue
             target = tensor

@@ -244,6 +244,19 @@ def test_a_module_made_in_inference_mode_on_a_device(write, device):
         assert module.weight.cpu().equal(state["weight"])
 
 
+@pytest.mark.parametrize(
+    "build", [nn.Linear, lambda *sizes: pre_hook(nn.Linear(*sizes), lambda *_: None)]
+)
+def test_a_deferred_weight_becomes_the_wrapper_that_the_file_has(write, build):
+    source = wrapped()
+    with tensorlift.deferred():
+        module = build(3, 3)
+    weight = module.weight
+    tensorlift.load_into(module, write(saved(source.state_dict())))
+    assert (module.weight is weight, type(weight)) == (True, TwoTensor)
+    assert outcome(module) == outcome(source)
+
+
 def test_with_torchs_option_to_swap_parameters(write):
     build, data, want = expectation("version")
     torch.__future__.set_swap_module_params_on_conversion(True)
