@@ -8,11 +8,30 @@
 #include <nanobind/nanobind.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <exception>
 #include <thread>
 #include <type_traits>
 
 namespace tensorlift::python {
+
+[[noreturn]] inline void sleep_until_exit() {
+  for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
+// The same for a thread that Python ends in another library, as it does one that is allocating or
+// freeing a tensor in torch. There the unwinding meets a destructor, which calls `std::terminate`.
+// The thread that runs the interpreter's exit calls this, before that exit ends any other.
+inline void trap_exit_in_other_libraries() {
+  static const std::thread::id exiting = std::this_thread::get_id();
+  static const std::terminate_handler previous = std::set_terminate([] {
+    const bool is_ended_by_python = Py_IsInitialized() == 0 && !std::current_exception() &&
+                                    std::this_thread::get_id() != exiting;
+    if (is_ended_by_python) sleep_until_exit();
+    if (previous != nullptr) previous();
+    std::abort();
+  });
+}
 
 class ExitTrap {
  public:
@@ -22,9 +41,7 @@ class ExitTrap {
 
   // Only the end of a thread leaves a scope with neither a return nor an exception.
   ~ExitTrap() {
-    while (!has_returned && std::uncaught_exceptions() == exceptions_) {
-      std::this_thread::sleep_for(std::chrono::hours(1));
-    }
+    if (!has_returned && std::uncaught_exceptions() == exceptions_) sleep_until_exit();
   }
 
   bool has_returned = false;

@@ -2,24 +2,46 @@
 
 import contextlib
 import gc
+import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
 _SIGNALS = signal.valid_signals()
 
+# New objects between collections during a pause. No program would choose this number, so any other
+# is the program's own setting.
+_PAUSED_THRESHOLD = 100_003
+_usual_threshold = gc.get_threshold()[0]
+
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Many new objects set off full collections, which would cost more than making them."""
-    was_enabled = gc.isenabled()
+    """Many new objects set off full collections, which would cost more than making them.
+
+    The collector stays on, and only runs more rarely. `gc.disable` would leave no way to tell
+    whether another thread of the program had called it too.
+    """
+    global _usual_threshold
     try:
-        if was_enabled:  # Otherwise another thread may have paused it, and have just resumed it.
-            gc.disable()
+        threshold = gc.get_threshold()[0]
+        if 0 < threshold < _PAUSED_THRESHOLD:
+            _usual_threshold = threshold
+            gc.set_threshold(_PAUSED_THRESHOLD)
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        _resume_collector()
+
+
+def _resume_collector() -> None:
+    """Ends every thread's pause, and so also one whose own end a Ctrl-C cut short."""
+    if gc.get_threshold()[0] == _PAUSED_THRESHOLD:
+        gc.set_threshold(_usual_threshold)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_resume_collector)
 
 
 @contextlib.contextmanager

@@ -5,10 +5,11 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from typing import Any, Protocol
 
 from .. import _native
+from .._base.background import Background
 from .._base.errors import ArgumentError, UnsupportedError, release_frames, tensor_label
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings, make_settings
@@ -172,17 +173,21 @@ class safe_open:
             if abandoned.is_set():
                 raise CancelledError
 
-        with ThreadPoolExecutor(1, "tensorlift-read-ahead") as pool:
-            try:
-                ahead = pool.submit(self._read, read, batches[0], ProgressMeter(check))
-                for batch, following in zip(batches, [*batches[1:], None], strict=True):
-                    self._open_reader()
-                    values = ahead.result()
-                    if following is not None:
-                        ahead = pool.submit(self._read, read, following, ProgressMeter(check))
-                    yield from _hand_over(batch, values)
-            finally:
-                abandoned.set()
+        def start(batch: list[str]) -> Background[list[Any]]:
+            work = functools.partial(self._read, read, batch, ProgressMeter(check))
+            return Background("tensorlift-read-ahead", work)
+
+        ahead = start(batches[0])
+        try:
+            for batch, following in zip(batches, [*batches[1:], None], strict=True):
+                self._open_reader()
+                values = ahead.take()
+                if following is not None:
+                    ahead = start(following)
+                yield from _hand_over(batch, values)
+        finally:
+            abandoned.set()
+            ahead.wait()
 
     @functools.cached_property
     def _tensors(self) -> dict[str, _native.TensorInfo]:
