@@ -129,3 +129,7 @@ parallel_device_type = Name(
 inference_context = Name(
     "torch.inference_mode._inference_mode_context", "replace inference_mode on DirectML"
 )
+
+_FEATURE = "guard an offloaded module"
+forward_pre_hooks = Name("torch.nn.Module._forward_pre_hooks", _FEATURE)
+load_own_state = Name("torch.nn.Module._load_from_state_dict", _FEATURE)

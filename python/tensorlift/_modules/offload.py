@@ -1,63 +1,64 @@
 """tensorlift.offload, restore and on_device."""
 
 import contextlib
-import dataclasses
-import os
-import sys
-import threading
 import weakref
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
 
 import torch
 
-from .._base.errors import ArgumentError, Error, releasing_on_error
-from .._base.interpreter import uninterrupted
+from .._base.errors import ArgumentError, releasing_on_error
 from .._base.progress import Progress, track_progress
-from .._base.settings import Settings, make_settings
-from .._devices import streams
-from .._devices.routes import route_for
+from .._base.settings import make_settings
 from .._transfer.host_memory import HostMemory, InPinnedRam, InRam, OnDisk
-from .._transfer.moves import to_device, to_host
-from .._transfer.tensors import Replacements
-from .source_offload import Reloadable, find_reloadable, reload
-from .swap import check_movable, flatten_rnns, plain_mode, replace_all
+from .._transfer.moves import to_host
+from . import claims, offloaded
+from .claims import Use
+from .guards import require_guards
+from .offloaded import held_among, offload_of
+from .source_offload import find_reloadable
+from .swap import check_movable, plain_mode, replace_all
 from .walk import named_tensors
 
 
-@dataclasses.dataclass
-class _Offloaded:
-    """Must not refer to its module, or the module would never be freed."""
+class _Return(NamedTuple):
+    """An offload that `on_device` has undone, and is to repeat when no block needs the module."""
 
+    module: torch.nn.Module
+    use: Use
     arguments: dict[str, Any]
-    homes: dict[str, torch.device]  # By name, which outlasts a tensor that the caller replaces.
-    disk: OnDisk | None
-    dropped: list[Reloadable]
-    holders: dict[str, torch.Tensor]  # The dropped tensors, by each of their names in the module.
-    guards: list[Any] = dataclasses.field(default_factory=list)
-    pending: Future[Replacements] | None = None
-    lock: Any = dataclasses.field(default_factory=threading.RLock)
 
 
-_offloaded: weakref.WeakKeyDictionary[torch.nn.Module, _Offloaded] = weakref.WeakKeyDictionary()
+_returns: dict[int, _Return] = {}  # By the module's id. Changed under a claim of that module.
 _pinned: weakref.WeakKeyDictionary[torch.nn.Module, InPinnedRam] = weakref.WeakKeyDictionary()
-_LOST: Future[Replacements] = Future()  # Stands for a restore whose thread a fork has left behind.
-
-
-def _forget_other_threads() -> None:
-    for state in list(_offloaded.values()):
-        state.lock = threading.RLock()
-        if state.pending is not None:
-            state.pending = _LOST
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def is_offloaded(module: torch.nn.Module) -> bool:
-    return module in _offloaded
+    return offload_of(module) is not None
+
+
+@contextlib.contextmanager
+def holding(module: torch.nn.Module) -> Iterator[None]:
+    """Keeps other threads from offloading or restoring any of the module during the block.
+
+    It waits for restores in the background, and raises if any of the module is then offloaded.
+    """
+    offloaded.finish_pending(module)
+    use = Use.of(module)
+    with claims.claimed(use):
+        if is_offloaded(module):
+            raise ArgumentError("the module is offloaded; restore it first")
+        if offloaded.is_in_an_offload(module):
+            raise ArgumentError(
+                "this is part of a module that is offloaded; restore that one first"
+            )
+        if any(map(offloaded.is_in_an_offload, module.modules())):
+            raise ArgumentError("a part of the module is offloaded; restore that part first")
+        if held_among(use.members.values()):
+            raise ArgumentError(
+                "the module shares a tensor with one that is offloaded; restore that one first"
+            )
+        yield
 
 
 def offload(
@@ -71,7 +72,7 @@ def offload(
     """Moves all of a module's tensors off their devices, until `restore`.
 
     The tensors keep their identity, so ties and optimizers survive. After a failure the module is
-    as it was.
+    as it was. It waits for other threads' calls on the module, and for their `on_device` blocks.
 
     Args:
         to: "cpu" for RAM. "disk" for a temporary file. "source" drops the weights that still equal
@@ -94,23 +95,48 @@ def offload(
         raise ArgumentError(f'to is "cpu", "disk" or "source", not {to!r}')
     if pin and to != "cpu":
         raise ArgumentError('pin=True goes with to="cpu"')
-    if module in _offloaded and _offloaded[module].pending is not None:
-        restore(module)
-    if module in _offloaded:
-        raise ArgumentError("the module is already offloaded")
-    settings = make_settings(host_budget, True)
+    arguments = {"to": to, "pin": pin, "host_budget": host_budget}
+    offloaded.finish_pending(module)
+    use = Use.of(module)
+
+    def is_in_use() -> bool:
+        return not all(block.is_mine() for block in claims.blocks_over(use))
+
+    # Two threads that are both in blocks could wait for each other. Nor is there any point in
+    # waiting for a block that ends by offloading the module.
+    def is_ready() -> bool:
+        return not is_in_use() or claims.is_in_a_block() or id(module) in _returns
+
+    with releasing_on_error(), claims.claimed(use, is_ready):
+        if is_offloaded(module):
+            raise ArgumentError("the module is already offloaded")
+        if is_in_use():
+            raise ArgumentError("another thread is using the module in an on_device block")
+        _offload(module, use, arguments, progress)
+
+
+def _offload(
+    module: torch.nn.Module, use: Use, arguments: dict[str, Any], progress: Progress
+) -> None:
+    offloaded.refuse_reentry(use)
+    to, pin = arguments["to"], arguments["pin"]
+    settings = make_settings(arguments["host_budget"], True)
+    if to == "source":
+        require_guards()
 
     def run() -> set[torch.device]:
+        held = held_among(use.members.values())
+        free = [item for item in named_tensors(module) if id(item[1]) not in held]
         named = [
             (name, tensor)
-            for name, tensor in _all_tensors(module)
+            for name, tensor in offloaded.with_gradients(free)
             if not tensor.is_meta and not (to == "cpu" and tensor.is_cpu)
         ]
         homes = {name: tensor.device for name, tensor in named}
         disk = None if to == "cpu" else OnDisk()
         memory: HostMemory = disk or (_pinned.setdefault(module, InPinnedRam()) if pin else InRam())
         with track_progress(progress, "offload") as meter:
-            meter.expect(_size_bytes(named))
+            meter.expect(offloaded.size_bytes(named))
             dropped = find_reloadable(module, named, settings, meter) if to == "source" else []
             pairs = [pair for group in dropped for pair in group.placeholders()]
             gone = {id(tensor) for tensor, _ in pairs}
@@ -118,18 +144,17 @@ def offload(
                 [item for item in named if id(item[1]) not in gone], memory, settings, meter
             )
             meter.finish()
-        holders = {name: tensor for name, tensor in named_tensors(module) if id(tensor) in gone}
-        with uninterrupted():
+        holders = {name: tensor for name, tensor in free if id(tensor) in gone}
+        state = offloaded.Offload(weakref.ref(module), arguments, homes, disk, dropped, holders)
+        moved = {id(tensor) for _, tensor in named}
+        with claims.in_one_step():
             replace_all(pairs)
-            arguments = {"to": to, "pin": pin, "host_budget": host_budget}
-            state = _offloaded[module] = _Offloaded(arguments, homes, disk, dropped, holders)
-            if gone:
-                _guard(module, state)
+            offloaded.add(state, module, (tensor for _, tensor in free if id(tensor) in moved))
             if not pin:
                 _pinned.pop(module, None)
         return set(homes.values())
 
-    with releasing_on_error(), plain_mode():
+    with plain_mode():
         devices = run()
     # Allocators keep what is freed, for this process alone.
     for kind in {device.type for device in devices}:
@@ -144,9 +169,10 @@ def restore(
     host_budget: int | str | None = None,
     progress: Progress = None,
 ) -> None:
-    """Moves an offloaded module back to its devices. Does nothing to any other.
+    """Moves an offloaded module back to its devices. Does nothing to one that has all its tensors.
 
-    After a failure the module is still offloaded, and the call can be repeated.
+    After a failure the module is still offloaded, and the call can be repeated. Any thread may call
+    it, and so may a forward pre-hook.
 
     Args:
         background: Returns at once. Calling the module, or `restore` again, waits for the end, and
@@ -160,41 +186,40 @@ def restore(
         >>> model(torch.ones(2)).shape  # Waits for the weights.
         torch.Size([3])
     """
-    state = _offloaded.get(module)
-    if state is None:
-        if any(module in whole.modules() for whole in list(_offloaded)):
-            raise ArgumentError("this is part of a module that was offloaded; restore that one")
-        return
-    with releasing_on_error(), state.lock:
-        if module not in _offloaded:  # Another thread was first.
-            return
-        if state.pending is _LOST:
-            state.pending = None
-        if state.pending is None:
+    _finish_others(module)
+    use = Use.of(module)
+    with releasing_on_error(), claims.claimed(use):
+        state = _own_offload(module)
+        if state is None or not background:
+            offloaded.bring_back(module, use, host_budget, progress)
+        elif state.pending is None or state.pending.is_lost():
+            offloaded.refuse_reentry(use)
             settings = make_settings(host_budget or state.arguments["host_budget"], True)
-            fetch = _fetcher(module, state, settings, progress)
-            if not background:
-                _commit(module, state, fetch())
-                return
-            pool = ThreadPoolExecutor(1, "tensorlift-restore")
-            state.pending = pool.submit(
-                _after, streams.carry_over(set(state.homes.values())), fetch
-            )
-            pool.shutdown(wait=False)
-            _guard(module, state)
-        elif not background:
-            state.pending.exception()  # Ctrl-C ends this wait, not the work.
-            pending, state.pending = state.pending, None
-            if not state.dropped:
-                _unguard(state)
-            _commit(module, state, pending.result())
+            offloaded.start_restore(state, settings, progress)
+        if not any(block.is_mine() for block in claims.blocks_over(use)):
+            # The caller counts on the weights, so the end of another thread's block leaves them.
+            _returns.pop(id(module), None)
+
+
+def _finish_others(module: torch.nn.Module) -> None:
+    own = offload_of(module)
+    offloaded.refuse_own_thread(own)
+    offloaded.finish_pending(module, but=own)
+
+
+def _own_offload(module: torch.nn.Module) -> offloaded.Offload | None:
+    state = offload_of(module)
+    if state is None and offloaded.is_in_an_offload(module):
+        raise ArgumentError("this is part of a module that was offloaded; restore that one")
+    return state
 
 
 @contextlib.contextmanager
 def on_device(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
     """Restores an offloaded module for the block, then offloads it again in the same way.
 
-    A module that is not offloaded is left as it is.
+    A module that is not offloaded is left as it is. Blocks may nest, and overlap in several
+    threads: the last to end offloads the module.
 
     Example:
         >>> model = torch.nn.Linear(2, 3)
@@ -203,93 +228,31 @@ def on_device(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
         ...     model(torch.ones(2)).shape
         torch.Size([3])
     """
-    arguments = _offloaded[module].arguments if module in _offloaded else None
-    restore(module)
+    _finish_others(module)
+    use = Use.of(module)
     try:
+        with releasing_on_error(), claims.claimed(use):
+            state = _own_offload(module)
+            claims.open_block(use)
+            offloaded.bring_back(module, use, None, None)
+            if state is not None:
+                _returns[id(module)] = _Return(module, use, state.arguments)
         yield module
     finally:
-        if arguments is not None and module not in _offloaded:
-            offload(module, **arguments)
+        claims.close_block(use)
+        with contextlib.ExitStack() as stack:  # All of them, although one may fail.
+            for each in _returns.copy().values():
+                if each.use.overlaps(use):
+                    stack.callback(_offload_again, each)
 
 
-def _all_tensors(module: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
-    """Each once, with its gradient."""
-    found: dict[int, tuple[str, torch.Tensor]] = {}
-    for name, tensor in named_tensors(module):
-        found.setdefault(id(tensor), (name, tensor))
-        if tensor.is_leaf and tensor.grad is not None:
-            found.setdefault(id(tensor.grad), (f"{name}.grad", tensor.grad))
-    return list(found.values())
-
-
-def _size_bytes(named: list[tuple[str, torch.Tensor]]) -> int:
-    return sum(t.numel() * t.element_size() for _, t in named if t.layout == torch.strided)
-
-
-def _fetcher(
-    module: torch.nn.Module, state: _Offloaded, settings: Settings, progress: Progress
-) -> Callable[[], Replacements]:
-    """The slow part of a restore, which changes nothing, and which any thread can run."""
-    by_home: dict[torch.device, list[tuple[str, torch.Tensor]]] = {}
-    for name, tensor in _all_tensors(module):
-        home = state.homes.get(name) or state.homes.get(name.removesuffix(".grad"))
-        if home is not None and tensor.is_cpu:
-            by_home.setdefault(home, []).append((name, tensor))
-    # `.half()` and its like replace a buffer with another, which is as much in need of the data.
-    successors: dict[int, dict[int, torch.Tensor]] = {}
-    for name, tensor in named_tensors(module) if state.holders else ():
-        old = state.holders.get(name)
-        if old is not None and tensor.is_meta and tensor.shape == old.shape:
-            successors.setdefault(id(old), {})[id(tensor)] = tensor
-    disk, dropped = state.disk, [group.passed_on(successors) for group in state.dropped]
-
-    def fetch() -> Replacements:
-        with plain_mode(), track_progress(progress, "restore") as meter:
-            meter.expect(
-                sum(map(_size_bytes, [*by_home.values(), *(group.named for group in dropped)]))
-            )
-            pairs = [pair for group in dropped for pair in reload(group, settings, meter)]
-            for home, named in by_home.items():
-                pairs += to_device(named, route_for(home), disk, settings, meter)
-            meter.finish()
-            return pairs
-
-    return fetch
-
-
-def _after(prepare: Callable[[], None], fetch: Callable[[], Replacements]) -> Replacements:
-    prepare()
-    return fetch()
-
-
-def _commit(module: torch.nn.Module, state: _Offloaded, pairs: Replacements) -> None:
-    with plain_mode(), uninterrupted():
-        replace_all(pairs)
-        _unguard(state)
-        del _offloaded[module]
-        flatten_rnns(module)
-
-
-def _guard(module: torch.nn.Module, state: _Offloaded) -> None:
-    """Some operators take meta weights with real inputs, and return garbage."""
-    root = weakref.ref(module)
-
-    def check(*_arguments: Any) -> None:
-        owner = root()
-        current = None if owner is None else _offloaded.get(owner)
-        if owner is None or current is None or current.pending is None:
-            raise Error(
-                'the module is offloaded to "source", so it has no weights; call '
-                "tensorlift.restore(module), or use `with tensorlift.on_device(module):`"
-            )
-        restore(owner)
-
-    if not state.guards:
-        for child in module.modules():
-            state.guards.append(child.register_forward_pre_hook(check, prepend=True))
-            state.guards.append(child.register_state_dict_pre_hook(check))
-
-
-def _unguard(state: _Offloaded) -> None:
-    while state.guards:
-        state.guards.pop().remove()
+def _offload_again(due: _Return) -> None:
+    module = due.module
+    if claims.blocks_over(due.use):  # The end of that block will see to it.
+        return
+    use = Use.of(module)
+    with releasing_on_error(), claims.claimed(use):
+        if _returns.get(id(module)) is due and not claims.blocks_over(due.use):
+            del _returns[id(module)]
+            if not is_offloaded(module):
+                _offload(module, use, due.arguments, None)

@@ -35,8 +35,9 @@ def record(module: torch.nn.Module, origins: dict[int, Origin | None]) -> None:
 
 def look_up(module: torch.nn.Module) -> dict[int, Origin | None]:
     """By the id of the tensor that now stands where one was filled."""
-    return {
-        id(_own_tensors(owner).get(attribute)): origin
-        for owner in module.modules()
-        for attribute, origin in _origins.get(owner, {}).items()
-    }
+    found = {}
+    for owner in module.modules():
+        if recorded := _origins.get(owner):
+            tensors = _own_tensors(owner)
+            found.update({id(tensors.get(name)): origin for name, origin in recorded.items()})
+    return found

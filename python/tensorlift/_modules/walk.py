@@ -1,5 +1,6 @@
 """Finds every tensor that a module holds."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from .._compat import private
 from .._compat.queries import script_attributes
 
 _TABLES = {name.attribute for name in (private.parameters, private.buffers, private.submodules)}
+_CONTAINERS = {dict, OrderedDict, set}
 
 
 def named_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
@@ -73,9 +75,18 @@ def _children(value: Any) -> list[tuple[Any, Any]]:
         return [
             *private.parameters.of(value).items(),
             *private.buffers.of(value).items(),
-            *((key, item) for key, item in vars(value).items() if key not in _TABLES),
+            *_attributes(value),
             *private.submodules.of(value).items(),
         ]
     if isinstance(value, Mapping):
         return list(value.items())
     return list(enumerate(value)) if isinstance(value, list | tuple) else []
+
+
+def _attributes(module: torch.nn.Module) -> list[tuple[str, Any]]:
+    """Less its dozen empty tables of hooks, which would take most of a walk's time."""
+    return [
+        (key, item)
+        for key, item in vars(module).copy().items()  # Another thread may add or remove a guard.
+        if key not in _TABLES and (type(item) not in _CONTAINERS or item)
+    ]

@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 import torch
+from test_guard_assumptions import GUARD_NAMES
 from torch import nn
 from torch.jit._script import script
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -17,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tensorlift._compat import private, queries
 from tensorlift._compat.lookup import Name
 
-COVERED = set()
+COVERED = set(GUARD_NAMES)
 
 
 def assumes(*names, absent_before=None):
