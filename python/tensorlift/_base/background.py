@@ -16,13 +16,20 @@ class Background(Generic[T]):
         self._work: Callable[[], T] | None = work
         self._values: list[T] = []
         self._error: BaseException | None = None
-        # Before Python 3.13, a Ctrl-C in `join` marks a thread that is still at work as ended.
-        self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=name)
+        # A bare lock, because a Ctrl-C can leave `join` or an Event in a wrong state.
+        self._running = threading.Lock()
+        self._running.acquire()
+        self._thread = threading.Thread(target=self._main, name=name)
         try:
             self._thread.start()
         except RuntimeError:  # No thread can be had, so `wait` does the work.
-            self._ended.set()
+            self._running.release()
+
+    def _main(self) -> None:
+        try:
+            self._run()
+        finally:
+            self._running.release()
 
     def _run(self) -> None:
         work, self._work = self._work, None
@@ -32,8 +39,7 @@ class Background(Generic[T]):
         except BaseException as error:
             self._error = error
         finally:
-            del work
-            self._ended.set()
+            del work  # The failure's traceback holds this frame.
 
     def is_this_thread(self) -> bool:
         return threading.current_thread() is self._thread
@@ -41,8 +47,8 @@ class Background(Generic[T]):
     def wait(self) -> None:
         """Ctrl-C ends the wait, not the work."""
         if not sys.is_finalizing():  # By then Python has stopped the thread, wherever it was.
-            self._ended.wait()
-            self._run()
+            with self._running:
+                self._run()
 
     def take(self) -> T:
         """Waits, and hands over the result, once. A failure is raised at every call."""

@@ -7,6 +7,7 @@ guard must come after any pre-hook that restores the module, and copying or pick
 
 import copy
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -25,8 +26,6 @@ class Checks(NamedTuple):
 
 class _Method:
     """Calls the method that it shadows, with a check. It stays sound for whoever keeps it."""
-
-    __slots__ = ("_after", "_before", "_module", "_name", "_shadowed")
 
     def __init__(
         self,
@@ -58,12 +57,12 @@ class _Method:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         module = self._owner()
-        self._before(module)
+        _run(self._before, module)
         try:
             return self.__wrapped__(*args, **kwargs)
         finally:
             if self._after is not None:
-                self._after(module)
+                _run(self._after, module)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return copy.deepcopy(self.__wrapped__, memo)
@@ -122,6 +121,13 @@ def require_guards() -> None:
     private.forward_pre_hooks.of(torch.nn.Module())
 
 
+def _run(check: Callable[[torch.nn.Module], None], module: torch.nn.Module) -> None:
+    """Keeps `torch.compile` from tracing a restore, without the seconds that its import takes."""
+    if "torch._dynamo" in sys.modules:
+        check = torch.compiler.disable(check)
+    check(module)
+
+
 @functools.cache
 def _as_hook(check: Callable[[torch.nn.Module], None]) -> Callable[..., None]:
-    return lambda module, _inputs: check(module)
+    return lambda module, _inputs: _run(check, module)

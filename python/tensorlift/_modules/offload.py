@@ -37,15 +37,15 @@ def is_offloaded(module: torch.nn.Module) -> bool:
     return offload_of(module) is not None
 
 
-@contextlib.contextmanager
-def holding(module: torch.nn.Module) -> Iterator[None]:
-    """Keeps other threads from offloading or restoring any of the module during the block.
+def holding(module: torch.nn.Module) -> claims.Claim:
+    """Keeps other threads from offloading or restoring any of the module in a `with` block.
 
     It waits for restores in the background, and raises if any of the module is then offloaded.
     """
     offloaded.finish_pending(module)
     use = Use.of(module)
-    with claims.claimed(use):
+
+    def check() -> None:
         if is_offloaded(module):
             raise ArgumentError("the module is offloaded; restore it first")
         if offloaded.is_in_an_offload(module):
@@ -58,7 +58,8 @@ def holding(module: torch.nn.Module) -> Iterator[None]:
             raise ArgumentError(
                 "the module shares a tensor with one that is offloaded; restore that one first"
             )
-        yield
+
+    return claims.claimed(use, check=check)
 
 
 def offload(
@@ -236,7 +237,7 @@ def on_device(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
             claims.open_block(use)
             offloaded.bring_back(module, use, None, None)
             if state is not None:
-                _returns[id(module)] = _Return(module, use, state.arguments)
+                _returns[id(module)] = _Return(module, Use(use.members), state.arguments)
         yield module
     finally:
         claims.close_block(use)

@@ -38,7 +38,7 @@ class OnDisk:
 
     def __init__(self) -> None:
         self._file = temporary_file()
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, self._file.close).atexit = False  # A daemon may still use it.
         self._offsets: dict[int, int] = {}  # By the address of a copy.
         self._scratch: _native.Scratch | None = None  # Keeps those addresses from being reused.
 

@@ -70,9 +70,10 @@ def read_ahead():
     assert len(safe_open(path, host_budget="256KiB").get_tensors()) == 100
 
 def cycle():
-    offload(model, "source")
-    restore(model, background=True)
-    model(torch.ones(64))
+    for to in ("source", "disk"):
+        offload(model, to)
+        restore(model, background=True)
+        model(torch.ones(64))
 
 def repeat(work, ran):
     while True:

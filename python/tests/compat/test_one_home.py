@@ -10,7 +10,14 @@ import tensorlift
 
 PACKAGE = Path(tensorlift.__file__).parent
 # The standard library's.
-NOT_TORCHS = {"_getframe", "_inverted_registry", "_bootstrap_inner", "_compat_pickle"}
+NOT_TORCHS = {
+    "_getframe",
+    "_inverted_registry",
+    "_bootstrap_inner",
+    "_compat_pickle",
+    "_thread",
+    "_is_owned",
+}
 
 
 def private_names(source):

@@ -112,6 +112,7 @@ def makes_parameters_in_other_ways(self):
     self.direct = Direct(torch.ones(2))
 
 
+@pytest.mark.filterwarnings("ignore:.*still on the meta")  # What weight_norm computes at each call.
 @pytest.mark.parametrize("name", STEPS)
 def test_a_constructor_works_and_its_module_loads(write, name):
     torch.manual_seed(0)

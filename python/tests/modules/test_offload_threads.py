@@ -6,6 +6,7 @@ import inspect
 import io
 import pickle
 import random
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -87,8 +88,10 @@ def in_block(module):
 @pytest.fixture
 def start_waiting(monkeypatch):
     """Starts a call on another thread, and returns its future once it waits for a claim."""
-    waits, wait = threading.Semaphore(0), claims._changed.wait
-    monkeypatch.setattr(claims._changed, "wait", lambda *args: (waits.release(), wait(*args))[1])
+    waits = threading.Semaphore(0)
+    for name in ("_wait_for", "_wait_for_a_block"):
+        wait = getattr(claims, name)
+        monkeypatch.setattr(claims, name, lambda *args, wait=wait: (waits.release(), wait(*args)))
 
     def start(work):
         future = pool.submit(work)
@@ -118,6 +121,8 @@ def test_random_calls_from_several_threads(write, device, panel, seed):
                 for tensor in module.parameters():
                     assert tensor.device == device
                     assert tensor.cpu().equal(want[id(tensor)])
+                with torch.no_grad():
+                    assert module(INPUT.to(device)).device == device
 
     def work(rng):
         for _ in range(60):
@@ -267,6 +272,18 @@ def test_each_use_waits_for_a_background_restore(model, to, use):
     assert model[0][0].weight.dtype == (torch.float64 if use == "double" else torch.float32)
 
 
+@pytest.mark.filterwarnings("ignore:.*([Dd]ynamo|Graph break)")
+def test_a_compiled_module_is_guarded(model):
+    compiled = torch.compile(model, backend="eager")
+    for _ in range(2):
+        tensorlift.offload(model, "source")
+        with pytest.raises(tensorlift.Error, match="offloaded"):
+            compiled(INPUT)
+        tensorlift.restore(model, background=True)
+        assert compiled(INPUT).equal(OUTPUT)
+        assert compiled(INPUT).equal(OUTPUT)
+
+
 def test_a_parametrized_module_is_not_copied_without_weights(write):
     layer = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))
     tensorlift.load_into(layer, write(saved(layer.state_dict())))
@@ -299,15 +316,11 @@ def test_every_caller_waits_for_a_background_restore(model, start_waiting, to, f
 
     tensorlift.offload(model, to)
     tensorlift.restore(model, background=True, progress=hold)
-    with holding_claim(model):
+    with claims.claimed(claims.Use.of(model)):
         callers = [start_waiting(lambda: model(INPUT)) for _ in range(2)]
         go.set()
     for caller in callers:
         assert type(caller.exception()) is LookupError if fails else caller.result().equal(OUTPUT)
-
-
-def holding_claim(module):
-    return claims.claimed(claims.Use.of(module))
 
 
 @pytest.mark.parametrize("is_early", [True, False], ids=["added before", "added after"])
@@ -389,6 +402,43 @@ def test_a_child_never_sees_half_a_switch(model, monkeypatch):
         assert half.wait(HANG_SECONDS)
         run_forked(job)
         forked.set()
+
+
+def test_ctrl_c_at_any_call_leaves_the_module_free_and_whole(model):
+    def cycle():
+        tensorlift.offload(model, "source")
+        tensorlift.restore(model)
+
+    def interrupted(last):
+        """Python looks for signals whenever a function starts."""
+
+        def trace(frame, _event, _argument):
+            # The signals that `in_one_step` holds back cannot arrive inside it.
+            is_deaf = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+            if frame.f_code.co_name in ("__enter__", "__exit__") and not is_deaf:
+                calls.append(None)
+                if len(calls) == last:
+                    raise KeyboardInterrupt
+
+        calls = []
+        sys.settrace(trace)
+        try:
+            cycle()
+        except KeyboardInterrupt as error:
+            return error
+        finally:
+            sys.settrace(None)
+
+    def job():
+        kept = []  # With their tracebacks, as an interactive session keeps its last.
+        while error := interrupted(len(kept) + 1):
+            kept.append(error)
+            tensorlift.restore(model)
+            in_thread(cycle)
+            assert_whole(model)
+        assert len(kept) > 10
+
+    run_forked(job)
 
 
 def test_a_background_restore_with_no_thread_to_be_had(model, monkeypatch):
