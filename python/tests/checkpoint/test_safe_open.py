@@ -126,6 +126,7 @@ def test_each_tensor_owns_its_memory(write):
 
 def test_a_stream_can_be_abandoned(write):
     state = large_state()
+    gc.collect()  # Earlier tests may have left open files to the collector.
     path, descriptors = write(saved(state)), open_descriptors()
     with tensorlift.safe_open(path, host_budget=256 * KIB) as file:
         stream = file.tensors()
