@@ -132,4 +132,3 @@ inference_context = Name(
 
 _FEATURE = "guard an offloaded module"
 forward_pre_hooks = Name("torch.nn.Module._forward_pre_hooks", _FEATURE)
-load_own_state = Name("torch.nn.Module._load_from_state_dict", _FEATURE)

@@ -13,6 +13,7 @@ from .._compat import private
 from .._devices.routes import route_for
 from .._transfer.tensors import is_plain
 from .swap import replace
+from .walk import tensors_in
 
 _SET_DATA = vars(torch.Tensor.__base__)["data"].__set__
 _IN_PLACE = re.compile(
@@ -25,6 +26,7 @@ _SHAPE_ONLY = {
 }
 _MOVES = {"to", "cpu", "cuda"}
 _ById = weakref.WeakValueDictionary[int, torch.Tensor]
+_SMALL_BYTES = 64 << 10
 _FAILURES = (RuntimeError, TypeError, IndexError)
 
 
@@ -42,10 +44,12 @@ class Construction(TorchFunctionMode):
         self._own = _ById()
         self._new_parameters = _ById()  # Until they are deferred.
         self._inherited = _ById()
+        self._kept_until_the_end = _ById()
+        self._has_named_device = _ById()
         self._is_paused = False
 
     def note_parameter(self, parameter: torch.Tensor, arguments: Any) -> None:
-        inputs = list(_tensors_in(arguments))
+        inputs = list(tensors_in(arguments))
         with self._paused():
             if not any(map(self._is_inherited, inputs)):
                 self._new_parameters[id(parameter)] = parameter
@@ -55,8 +59,20 @@ class Construction(TorchFunctionMode):
         if self._new_parameters.pop(id(parameter), None) is None:
             return
         with self._paused():
-            if not torch.nn.parameter.is_lazy(parameter) and _can_be_meta(parameter):
+            if torch.nn.parameter.is_lazy(parameter) or not _can_be_meta(parameter):
+                return
+            # Under `torch.device("meta")` these have values, which a constructor may go on to read.
+            has_values = id(parameter) not in self._own or id(parameter) in self._has_named_device
+            if has_values and parameter.nbytes <= _SMALL_BYTES:
+                self._kept_until_the_end[id(parameter)] = parameter
+            else:
                 self._drop_data(parameter)
+
+    def defer_the_rest(self) -> None:
+        with self._paused():
+            for parameter in list(self._kept_until_the_end.values()):
+                if _can_be_meta(parameter):
+                    self._drop_data(parameter)
 
     def __torch_function__(
         self,
@@ -68,7 +84,7 @@ class Construction(TorchFunctionMode):
         kwargs = kwargs or {}
         if self._is_paused:
             return func(*args, **kwargs)
-        inputs = list(_tensors_in((args, kwargs)))
+        inputs = list(tensors_in((args, kwargs)))
         on_meta = sum(tensor.is_meta for tensor in inputs)
         if func == _SET_DATA and len(inputs) == 2:
             return self._set_data(*inputs)
@@ -79,7 +95,10 @@ class Construction(TorchFunctionMode):
             return self._call_mixed(func, name, args, kwargs, inputs[0])
         result = func(*args, **kwargs)
         given = set(map(id, inputs))
-        self._note([each for each in _tensors_in(result) if id(each) not in given], inputs)
+        made = [each for each in tensors_in(result) if id(each) not in given]
+        self._note(made, inputs)
+        if kwargs.get("device") is not None:
+            self._has_named_device.update({id(tensor): tensor for tensor in made})
         return result
 
     @contextlib.contextmanager
@@ -92,13 +111,16 @@ class Construction(TorchFunctionMode):
 
     def _is_inherited(self, tensor: torch.Tensor) -> bool:
         if isinstance(tensor, torch.nn.Parameter):
-            return id(tensor) not in self._new_parameters and not tensor.is_meta
+            is_new = id(tensor) in self._new_parameters or id(tensor) in self._kept_until_the_end
+            return not is_new and not tensor.is_meta
         return id(tensor) in self._inherited
 
     def _note(self, outputs: list[torch.Tensor], inputs: list[torch.Tensor]) -> None:
         real = [tensor for tensor in outputs if not tensor.is_meta]
         if not real:
             return
+        if any(id(tensor) in self._has_named_device for tensor in inputs):
+            self._has_named_device.update({id(tensor): tensor for tensor in real})
         if any(map(self._is_inherited, inputs)):
             self._inherited.update({id(tensor): tensor for tensor in real})
         elif all(tensor.is_meta or id(tensor) in self._own for tensor in inputs):
@@ -123,6 +145,7 @@ class Construction(TorchFunctionMode):
             self._own.pop(id(tensor), None)
         if self._is_inherited(data):
             self._new_parameters.pop(id(tensor), None)
+            self._kept_until_the_end.pop(id(tensor), None)
 
     def _call_mixed(
         self,
@@ -133,7 +156,7 @@ class Construction(TorchFunctionMode):
         first: torch.Tensor,
     ) -> Any:
         """Runs the call as `torch.device("meta")` would, with all of its tensors on meta."""
-        written = list(_tensors_in(kwargs.get("out", first if _IN_PLACE.fullmatch(name) else None)))
+        written = list(tensors_in(kwargs.get("out", first if _IN_PLACE.fullmatch(name) else None)))
         real = [tensor for tensor in written if not tensor.is_meta]
         if not all(id(tensor) in self._own and _can_be_meta(tensor) for tensor in real):
             return func(*args, **kwargs)
@@ -174,15 +197,6 @@ def _memory_of(tensor: torch.Tensor) -> int:
 
 def _on_meta(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-
-
-def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            if not isinstance(item, int | float):  # `torch.tensor` can be given millions.
-                yield from _tensors_in(item)
 
 
 def _all_on_meta(value: Any) -> Any:

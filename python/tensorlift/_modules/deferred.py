@@ -94,8 +94,10 @@ def deferred() -> Iterator[None]:
         return
     _watch.join()
     try:
-        with Construction() as _thread.construction:
+        construction = _thread.construction = Construction()
+        with construction:
             yield
+            construction.defer_the_rest()
     finally:
         _thread.construction = None
         _watch.leave()

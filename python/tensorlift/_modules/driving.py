@@ -27,30 +27,16 @@ from .mismatch import check_fit, some_names
 from .saved_state import SavedState
 from .swap import plain_mode, replace_all
 from .unread import UnreadTensors
+from .walk import tensors_in
 
 _COPIES = {"copy_", "module_load"}
 # The answers to these are the same before a tensor has its values, and after.
-_SHAPE = {
-    "shape",
-    "size",
-    "dim",
-    "ndim",
-    "numel",
-    "nelement",
-    "requires_grad",
-    "__len__",
-    "__hash__",
-}
+_SHAPE = {"shape", "size", "dim", "ndim", "numel", "__len__", "requires_grad", "__hash__"}
 # And to these, unless it is to move.
-_KIND = {"dtype", "device", "layout", "is_meta", "is_cpu", "is_cuda", "is_sparse", "is_quantized"}
-_KIND |= {
-    "is_floating_point",
-    "is_complex",
-    "element_size",
-    "itemsize",
-    "nbytes",
-    "is_leaf",
-    "grad",
+_KIND = {
+    *("dtype", "element_size", "itemsize", "nbytes", "is_floating_point", "is_complex"),
+    *("device", "is_meta", "is_cpu", "is_cuda"),
+    *("layout", "is_sparse", "is_quantized", "is_leaf", "grad"),
 }
 
 _MISMATCH = "Error(s) in loading state_dict"
@@ -123,41 +109,40 @@ def _values(
     """The entries that are not tensors: extra state, packed weights, and what a hook may read."""
     paths = {path for path, _ in module.named_modules(remove_duplicate=False)}
     takes_strays = not callable(saved.rename) and is_torchs_own(module.load_state_dict)
-    values: dict[str, Any] = {}
-    optional = set()
+    required: dict[str, str] = {}  # The name in the file, by key.
+    optional: dict[str, str] = {}
     for value in saved.values:
         is_extra = value.name.rpartition(".")[2] == "_extra_state"
         is_stray = not is_extra and "." not in value.name.removeprefix(f"{saved.key}.")
         if not is_extra and value.holds_tensors and (value.is_dict or is_stray):
-            continue  # Its tensors have names of their own.
+            continue  # Its tensors have keys of their own.
         name = saved.renamed(value.name) if takes_strays or not is_stray else None
-        if (
-            name is None
-            or name in paths
-            or name in own
-            or any(p in values for p in _paths_above(name))
-        ):
+        if name is None or name in paths or name in own:
+            continue
+        if any(path in required or path in optional for path in _paths_above(name)):
             continue
         if is_extra or value.holds_tensors:
-            (values[name],) = saved.read([value.name])
+            required[name] = value.name
         elif name.rpartition(".")[0] in paths:
-            with contextlib.suppress(RefusedError):
-                (values[name],) = saved.read([value.name])
-                optional.add(name)
-    return values, optional
+            optional[name] = value.name
+    values = dict(zip(required, saved.read(list(required.values())), strict=True))
+    return values | _read_allowed(saved, list(optional.items())), set(optional)
+
+
+def _read_allowed(saved: SavedState, names: list[tuple[str, str]]) -> dict[str, Any]:
+    """Leaves out what safe mode refuses, such as a training script's arguments."""
+    try:
+        values = saved.read([saved_name for _, saved_name in names])
+    except RefusedError:
+        if (half := len(names) // 2) == 0:
+            return {}
+        return _read_allowed(saved, names[:half]) | _read_allowed(saved, names[half:])
+    return {key: value for (key, _), value in zip(names, values, strict=True)}
 
 
 def _paths_above(name: str) -> Iterator[str]:
     while name := name.rpartition(".")[0]:
         yield name
-
-
-def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors_in(item)
 
 
 class _Watching(TorchFunctionMode):
@@ -217,7 +202,7 @@ class _Watching(TorchFunctionMode):
         try:
             if name in _COPIES and self._take_copy(args, kwargs):
                 return args[0] if name == "copy_" else args[0].detach()
-            self._make_current(list(_tensors_in([args, kwargs])), needs_values=name not in _KIND)
+            self._make_current(list(tensors_in([args, kwargs])), needs_values=name not in _KIND)
         except Exception as error:
             self._failure = error
             raise

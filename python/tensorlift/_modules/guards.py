@@ -89,7 +89,7 @@ class Guard:
             for name, pair in {
                 "forward": (require_weights,),
                 "state_dict": (wait, require_weights),  # It runs its own pre-hooks.
-                private.load_own_state.attribute: (require_weights,),
+                private.load_from_state_dict.attribute: (require_weights,),
                 private.apply.attribute: (wait,),
                 "__reduce_ex__": (require_unguarded,),
                 "__deepcopy__": (require_unguarded,),
@@ -117,7 +117,7 @@ class Guard:
 
 def require_guards() -> None:
     """Raises, while nothing has changed, if this torch would make a `Guard` fail or miss a use."""
-    require(private.load_own_state, private.apply)
+    require(private.load_from_state_dict, private.apply)
     private.forward_pre_hooks.of(torch.nn.Module())
 
 

@@ -24,7 +24,7 @@ from .dtensor import MeshRanks
 from .filler import Filler, Wanted
 from .matching import has_loading_code, queue_matches
 from .mismatch import some_names
-from .offload import is_offloaded
+from .offload import holding
 from .saved_state import Renaming, SavedState
 from .swap import check_movable, flatten_rnns, plain_mode
 from .walk import named_tensors
@@ -88,7 +88,8 @@ def load_into(
     def run() -> IncompatibleKeys:
         with contextlib.ExitStack() as stack:
             with ranks.failing_together():
-                _check_has_its_weights(module)
+                stack.enter_context(holding(module))
+                _refuse_accelerate_offload(module)
                 settings = make_settings(host_budget, verify, dtype)
                 opened = OpenedCheckpoint(f, settings.verify, storage_options)
                 checkpoint = opened.checkpoint
@@ -116,9 +117,7 @@ def load_into(
         return run()
 
 
-def _check_has_its_weights(module: torch.nn.Module) -> None:
-    if is_offloaded(module):
-        raise ArgumentError("the module is offloaded; restore it before loading into it")
+def _refuse_accelerate_offload(module: torch.nn.Module) -> None:
     for path, owner in module.named_modules():
         hook = vars(owner).get("_hf_hook")
         if any(getattr(each, "offload", False) for each in getattr(hook, "hooks", [hook])):

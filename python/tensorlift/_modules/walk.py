@@ -26,6 +26,16 @@ def named_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
             stack += [(f"{name}.{key}" if name else str(key), item) for key, item in children[::-1]]
 
 
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    """Those among the arguments of a call, or in its result."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if not isinstance(item, int | float):  # `torch.tensor` can be given millions.
+                yield from tensors_in(item)
+
+
 class TensorAttribute(NamedTuple):
     tensor: torch.Tensor
     assign: Callable[[torch.Tensor], object]

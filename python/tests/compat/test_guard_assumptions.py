@@ -7,7 +7,7 @@ from torch import nn
 import tensorlift
 from tensorlift._compat import private
 
-GUARD_NAMES = (private.forward_pre_hooks, private.load_own_state)
+GUARD_NAMES = (private.forward_pre_hooks, private.load_from_state_dict)
 
 
 def test_pre_hooks_run_in_the_order_of_their_table():
@@ -22,7 +22,7 @@ def test_pre_hooks_run_in_the_order_of_their_table():
 
 def test_load_state_dict_asks_each_instance_to_load_its_own_state():
     model, prefixes = nn.Sequential(nn.Identity()), []
-    private.load_own_state.set(model[0], lambda _state, prefix, *_: prefixes.append(prefix))
+    private.load_from_state_dict.set(model[0], lambda _state, prefix, *_: prefixes.append(prefix))
     model.load_state_dict({})
     assert prefixes == ["0."]
 

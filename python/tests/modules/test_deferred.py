@@ -5,6 +5,7 @@ import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 import torch
 from support.assemble import saved
@@ -177,12 +178,12 @@ def test_a_weight_that_existed_keeps_its_values(reuse):
 
 
 def test_a_tensor_that_existed_keeps_its_values():
-    table = torch.ones(4, 4)
+    table = torch.ones(200, 200)
     with tensorlift.deferred():
         layer = nn.Embedding.from_pretrained(table)
         with pytest.raises(NotImplementedError):
             table[0].copy_(layer.weight[0])
-    assert (layer.weight.is_meta, table.sum().item()) == (True, 16)
+    assert (layer.weight.is_meta, table.sum().item()) == (True, 40_000)
 
 
 def test_a_weight_that_was_loaded_inside_the_block_is_kept(write):
@@ -217,3 +218,26 @@ def test_blocks_of_two_threads_overlap_and_leave_torch_as_it_was():
         left.set()
         assert other.result().weight.is_meta
     assert set(vars(type(nn.Parameter))) == before
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.FloatTensor([1, 2]),
+        lambda: torch.from_numpy(numpy.array([1.0, 2.0])),
+        lambda: torch.arange(2.0, device="cpu") + 1,
+    ],
+    ids=["old class", "numpy", "named device"],
+)
+def test_a_constructor_may_read_what_meta_would_leave_real(make):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(make())
+            self.total = self.weight.sum().item()
+
+    with torch.device("meta"):
+        assert Scaled().total == 3
+    with tensorlift.deferred():
+        module = Scaled()
+    assert (module.total, module.weight.is_meta) == (3, True)

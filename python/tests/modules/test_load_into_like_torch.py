@@ -406,6 +406,15 @@ def test_a_model_that_accelerate_would_keep_running_from_its_old_weights(write):
         tensorlift.load_into(module, path)
 
 
+@pytest.mark.parametrize("offloaded", ["whole", "part"])
+def test_an_offloaded_module_is_refused_from_above_and_below(write, offloaded):
+    module = nn.Sequential(linear())
+    path = write(saved(module.state_dict()))
+    tensorlift.offload(module if offloaded == "whole" else module[0], "disk")
+    with pytest.raises(tensorlift.ArgumentError, match="offloaded"):
+        tensorlift.load_into(module[0] if offloaded == "whole" else module, path, strict=False)
+
+
 def test_hooks_that_do_not_look_cost_no_second_read(write):
     def build():
         return pre_hook(nn.Sequential(*(Versioned() for _ in range(50))), lambda *_: None)
