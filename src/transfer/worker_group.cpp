@@ -12,6 +12,8 @@ namespace {
 // Up to this size a transfer is over before a thread would have woken.
 constexpr std::uint64_t kInlineBytes = std::uint64_t{1} << 20;
 
+thread_local const WorkerGroup* group_of_this_thread = nullptr;
+
 }  // namespace
 
 WorkerGroup::WorkerGroup(const Sizing& sizing, std::uint64_t total_bytes)
@@ -36,10 +38,15 @@ void WorkerGroup::start(const std::function<void(unsigned)>& work) {
     const std::lock_guard lock(mutex_);
     if (--working_ == 0) changed_.notify_one();
   };
+  const auto run_one = [this, &work](unsigned number) {
+    group_of_this_thread = this;
+    attempt([&] { work(number); });
+    group_of_this_thread = nullptr;
+  };
   for (unsigned number = 0; number < sizing_.workers; ++number) {
     const std::lock_guard lock(mutex_);
     try {
-      run_on_pool([this, &work, number] { attempt([&] { work(number); }); }, leave);
+      run_on_pool([run_one, number] { run_one(number); }, leave);
     } catch (const std::system_error& error) {
       if (number == 0) fail_system(error.code().value(), "cannot start a thread");
       return;  // Those that started will do all the work.
@@ -78,6 +85,10 @@ std::future<void> WorkerGroup::post(std::function<void()> task) {
   tasks_.push_back(std::move(packaged));
   changed_.notify_one();
   return done;
+}
+
+bool WorkerGroup::is_this_thread_stopping() {
+  return group_of_this_thread != nullptr && group_of_this_thread->stopping();
 }
 
 void WorkerGroup::attempt(const std::function<void()>& work) noexcept {

@@ -38,6 +38,9 @@ class WorkerGroup {
   // Workers poll this, and return early.
   bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
 
+  // The same for the group, if any, that has started this thread: for a source that waits long.
+  static bool is_this_thread_stopping();
+
   // Runs `work`. What it throws stops all the workers.
   void attempt(const std::function<void()>& work) noexcept;
 
