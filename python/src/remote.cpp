@@ -1,8 +1,7 @@
 // Checkpoints whose bytes a Python object fetches over a network.
-#include <cstring>
-
 #include "bindings.h"
 #include "formats/open.h"
+#include "transfer/worker_group.h"
 
 namespace tensorlift::python {
 namespace {
@@ -29,11 +28,10 @@ class RemoteSource final : public Source {
   void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
     if (out.empty()) return;
     with_gil([&] {
-      const auto bytes = nb::cast<nb::bytes>(file_.attr("read")(offset, out.size()));
-      if (bytes.size() != out.size())
-        corrupt("a read gave {} of {} bytes", bytes.size(), out.size());
-      const std::span fetched(bytes.c_str(), bytes.size());
-      without_gil([&] { std::memcpy(out.data(), fetched.data(), fetched.size()); });
+      // `read_into` releases the view, so that a request that it has abandoned cannot write here.
+      file_.attr("read_into")(offset, checked(PyMemoryView_FromMemory(
+                                          reinterpret_cast<char*>(out.data()),
+                                          static_cast<Py_ssize_t>(out.size()), PyBUF_WRITE)));
     });
   }
 
@@ -72,6 +70,7 @@ OpenCheckpoint open_remote(const nb::object& file,
 
 void bind_remote(nb::module_& module) {
   module.def("open_remote", &open_remote, "file"_a, "open_sibling"_a, "verify"_a);
+  module.def("is_transfer_stopping", &WorkerGroup::is_this_thread_stopping);
   module.def(
       "choose_checkpoint",
       [](const std::vector<std::string>& names, const nb::str& folder) {

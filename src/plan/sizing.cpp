@@ -17,8 +17,8 @@ constexpr std::uint64_t kMaxSlotBytes = std::uint64_t{2} << 20;
 // Rather fewer workers than slots below this size.
 constexpr std::uint64_t kGoodSlotBytes = std::uint64_t{256} << 10;
 constexpr unsigned kColdWorkers = 8;
-// A request has a round trip to pay for.
-constexpr std::uint64_t kGoodRequestBytes = std::uint64_t{2} << 20;
+// A request has a round trip to pay for. AWS advises 8 to 16 MB.
+constexpr std::uint64_t kGoodRequestBytes = std::uint64_t{8} << 20;
 
 unsigned count_workers(const Workload& workload, const TransferOptions& options, unsigned useful,
                        std::uint64_t affordable) {
@@ -28,25 +28,32 @@ unsigned count_workers(const Workload& workload, const TransferOptions& options,
   return workload.sequential || wanted == 0 ? 1 : static_cast<unsigned>(wanted);
 }
 
-// A network library holds a request's bytes twice: as they arrive, and joined.
+// A response is written to its slot as it arrives, and a worker's time goes to the network, not to
+// the device. So the budget buys more workers before it buys them second slots.
 Sizing size_for_network(const Workload& workload, const TransferOptions& options,
                         std::uint64_t inflater_bytes) {
-  const std::uint64_t buffers = workload.inflates || workload.needs_scratch ? 5 : 4;
+  const std::uint64_t budget = options.host_budget;
+  const std::uint64_t scratches = workload.inflates || workload.needs_scratch ? 1 : 0;
+  const std::uint64_t share_bytes = budget / (1 + scratches);
+  // A small read is still spread over several requests, and finds the slots that local files use.
+  const std::uint64_t useful_bytes =
+      std::max<std::uint64_t>(slot_bytes_within(budget), workload.footprint_bytes / 4);
+  // Requests grow to a good size, then in number, and only then further.
+  const std::size_t request_bytes = std::bit_floor(
+      std::min({share_bytes / 8, std::max(kGoodRequestBytes, share_bytes / (2 * kMaxWorkers)),
+                kMaxRequestBytes, useful_bytes}));
+  // The network library holds what has arrived and is not yet written.
+  const std::uint64_t other_bytes = (request_bytes / 8) + inflater_bytes;
   const unsigned workers =
       count_workers(workload, options, kMaxWorkers,
-                    options.host_budget / ((buffers * kGoodRequestBytes) + inflater_bytes));
-  // So that small reads, too, find the slots that local files use.
-  const std::uint64_t useful_bytes =
-      std::max<std::uint64_t>(slot_bytes_within(options.host_budget), 2 * workload.footprint_bytes);
-  const std::size_t request_bytes = std::bit_floor(
-      std::min<std::uint64_t>({((options.host_budget / workers) - inflater_bytes) / buffers,
-                               kMaxRequestBytes, useful_bytes}));
-  return {
-      .workers = workers,
-      .slots = 2 * workers,
-      .slot_bytes = request_bytes,
-      .scratch_bytes = request_bytes,
-      .staging_bytes = options.host_budget - (workers * ((2 * request_bytes) + inflater_bytes))};
+                    (budget - request_bytes) / (((1 + scratches) * request_bytes) + other_bytes));
+  const std::uint64_t staging_bytes = budget - (workers * other_bytes);
+  return {.workers = workers,
+          .slots = static_cast<unsigned>(std::min<std::uint64_t>(
+              (staging_bytes / request_bytes) - (scratches * workers), std::uint64_t{2} * workers)),
+          .slot_bytes = request_bytes,
+          .scratch_bytes = request_bytes,
+          .staging_bytes = staging_bytes};
 }
 
 }  // namespace

@@ -4,61 +4,53 @@ fsspec's own `cat_file` would take a whole body for a range, and hides the heade
 whether two answers come from one version of the file.
 """
 
-import errno
 import re
 import weakref
+from collections.abc import Mapping
 from typing import IO, Any
 
-import aiohttp
-from fsspec.asyn import sync
-
 from .. import _native
-from .._base.errors import UnsupportedError, warn
+from .._base.errors import warn
 from .._base.platform import system
 from .._base.scratch import temporary_file
-from .store import changed, retrying
+from .filesystems import Connection
+from .http_client import HttpClient
+from .retries import Retrier, StatusError
+from .store import changed, receive
+from .waiting import run_on
 
-_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=30)
 _PIECE_BYTES = 1 << 20
-_PASSING = (408, 425, 429)  # With all from 500 on, the statuses that are worth another try.
 
 
 class HttpStore:
-    def __init__(self, filesystem: Any, url: str, name: str) -> None:
-        self._filesystem, self._url, self._name = filesystem, url, name
+    def __init__(
+        self, connection: Connection, url: str, retrying: Retrier, headers: Mapping[str, str] = {}
+    ) -> None:
+        self._connection, self.retrying, self._name = connection, retrying, retrying.name
+        self._client, self._headers = HttpClient(url, self._name), headers
         self._version: tuple[Any, ...] | None = None
         self.size = 0
         self.descriptor: int | None = None
-        copy = retrying(name, lambda: sync(filesystem.loop, self._open))
+        copy = retrying(lambda: run_on(connection.filesystem.loop, self._open()))
         if copy is not None:
             weakref.finalize(self, copy.close)
             self.descriptor = system.native_descriptor(copy)
-            warn(f"{_native.printable(name)}: the server ignores Range, so it was copied to a file")
+            shown = _native.printable(self._name)
+            warn(f"{shown}: the server ignores Range, so it was copied to a file")
 
-    def fetch(self, start: int, end: int) -> bytes:
-        data: bytes = sync(self._filesystem.loop, self._fetch, start, end)
-        return data
+    def read_into(self, start: int, out: memoryview) -> None:
+        run_on(self._connection.filesystem.loop, self._fetch(start, out))
 
     def check_unchanged(self) -> None:
         """Each answer has been checked already."""
 
     async def _request(self, start: int, end: int) -> Any:
-        session = await self._filesystem.set_session()
-        options = {"timeout": _TIMEOUT, **self._filesystem.kwargs}
         ours = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        options["headers"] = {**options.get("headers", {}), **ours}
-        return session.get(self._filesystem.encode_url(self._url), **options)
-
-    def _check_status(self, response: Any) -> None:
-        status, shown = response.status, _native.printable(self._name)
-        if status in (404, 410):
-            raise FileNotFoundError(errno.ENOENT, f"{shown}: the server answers {status}")
-        if status in (401, 403):
-            raise PermissionError(errno.EACCES, f"{shown}: the server answers {status}")
-        if status >= 500 or status in _PASSING:
-            raise ConnectionError(f"the server answers {status}")
-        if status not in (200, 206, 416):
-            raise UnsupportedError(f"{shown}: the server answers {status}")
+        response = await self._client.get(self._connection.filesystem, {**self._headers, **ours})
+        if response.status not in (200, 206, 416):
+            response.release()
+            raise StatusError(response.status, response.headers)
+        return response
 
     def _check_range(self, response: Any, start: int, end: int) -> int:
         """Returns the size of the whole."""
@@ -75,7 +67,6 @@ class HttpStore:
     async def _open(self) -> IO[bytes] | None:
         """A GET, because a signed URL allows no HEAD. Returns a copy, if it gets the whole."""
         async with await self._request(0, 1) as response:
-            self._check_status(response)
             if response.status == 206:
                 self.size = self._check_range(response, 0, 1)
             if response.status != 200 or response.content_length == 0:  # 416: the file is empty.
@@ -90,11 +81,10 @@ class HttpStore:
                 raise
             return copy
 
-    async def _fetch(self, start: int, end: int) -> bytes:
+    async def _fetch(self, start: int, out: memoryview) -> None:
+        end = start + len(out)
         async with await self._request(start, end) as response:
-            self._check_status(response)
             if response.status == 416:
                 raise changed(self._name)
             self._check_range(response, start, end)
-            data: bytes = await response.content.readexactly(end - start)
-            return data
+            await receive(response.content, out)

@@ -1,16 +1,15 @@
 """Opens a checkpoint at a URL, through fsspec, for parallel range reads."""
 
 import bisect
-import posixpath
-import urllib.parse
+import contextlib
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .. import _native
-from .._base.errors import CorruptError, UnsupportedError, first_line
-from .fsspec_store import FsspecStore
-from .store import Store, public_name, retrying
+from .._base.errors import CorruptError
+from .locations import Location
+from .store import Store
+from .waiting import in_parallel
 
 _SMALL_READ_BYTES = 256  # What the core means by one.
 _GAP_BYTES = 64 << 10  # Fetching this much takes less time than another request.
@@ -21,27 +20,32 @@ _RANGES_AT_ONCE = 16
 class RemoteFile:
     """What the core reads from."""
 
-    def __init__(self, store: Store, name: str) -> None:
-        self.name, self.size, self.descriptor = name, store.size, store.descriptor
+    def __init__(self, store: Store) -> None:
+        self.name, self.size, self.descriptor = store.retrying.name, store.size, store.descriptor
         self.check_unchanged = store.check_unchanged
         self._store = store
         self._expected: list[int] = []
-        self._ahead: list[tuple[int, bytes]] = []  # Ranges, for offsets up to `_last_ahead`.
+        self._ahead: list[tuple[int, bytearray]] = []  # Ranges, for offsets up to `_last_ahead`.
         self._last_ahead = 0
 
     def expect(self, offsets: list[int]) -> None:
         self._expected, self._ahead = offsets, []
 
-    def read(self, offset: int, size: int) -> bytes:
+    def read_into(self, offset: int, out: memoryview) -> None:
+        with out:  # It is the core's memory, which a cancelled request must not write to later.
+            self._read_into(offset, out)
+
+    def _read_into(self, offset: int, out: memoryview) -> None:
+        size = len(out)
         first = bisect.bisect_left(self._expected, offset)
         if size > _SMALL_READ_BYTES or self._expected[first : first + 1] != [offset]:
-            return self._fetch(offset, offset + size)
+            return self._fetch(offset, out)
         if not self._ahead or not self._ahead[0][0] <= offset <= self._last_ahead:
             self._read_ahead(first)
         start, data = self._ahead[bisect.bisect(self._ahead, offset, key=lambda row: row[0]) - 1]
         if first + 1 == len(self._expected):
             self.expect([])
-        return data[offset - start : offset - start + size]
+        out[:] = data[offset - start : offset - start + size]
 
     def _read_ahead(self, first: int) -> None:
         """A zip has a header before each record, and a request for each would take minutes."""
@@ -61,61 +65,30 @@ class RemoteFile:
                 break
             self._last_ahead = offset
         self._ahead = []
-        with ThreadPoolExecutor(len(ranges), "tensorlift-headers") as pool:
-            self._ahead = list(pool.map(lambda ends: (ends[0], self._fetch(*ends)), ranges))
+        ahead = [(start, bytearray(end - start)) for start, end in ranges]
+        in_parallel(lambda row: self._fetch(row[0], memoryview(row[1])), ahead)
+        self._ahead = ahead
 
-    def _fetch(self, start: int, end: int) -> bytes:
-        def attempt() -> bytes:
-            data = self._store.fetch(start, end)
-            if len(data) != end - start:
-                raise ConnectionError(f"got {len(data)} of {end - start} bytes")
-            return data
-
-        try:
-            return retrying(self.name, attempt)
-        except OSError:
-            self.check_unchanged()  # An object that has shrunk fails in many ways.
-            raise
+    def _fetch(self, start: int, out: memoryview) -> None:
+        self._store.retrying(lambda: self._store.read_into(start, out))
 
 
 def open_url(url: str, options: Mapping[str, Any] | None, verify: bool) -> _native.Checkpoint:
-    name = public_name(url)
-    try:
-        from fsspec.core import url_to_fs
-
-        filesystem, path = url_to_fs(url, **(options or {}))
-    except (ImportError, ValueError) as error:
-        raise UnsupportedError(
-            f"{_native.printable(name)}: {first_line(error)}; "
-            'pip install "tensorlift[remote]" brings s3://, https:// and hf://'
-        ) from error
-    is_http = url.lower().startswith(("http://", "https://"))
-
-    def open_file(path: str, name: str) -> RemoteFile:
-        if not is_http:
-            return RemoteFile(FsspecStore(filesystem, path, name), name)
-        from .http import HttpStore  # Only it needs aiohttp.
-
-        return RemoteFile(HttpStore(filesystem, path, name), name)
+    location = Location.of(url, options)
+    store = None
+    with contextlib.suppress(IsADirectoryError):
+        store = location.open()
+    if store is None:
+        location = location.inside(_native.choose_checkpoint(location.list_names(), location.name))
+        store = location.open()
+    file = RemoteFile(store)
 
     def open_sibling(sibling: str) -> RemoteFile | None:
-        beside = (
-            urllib.parse.urljoin(path, "./" + urllib.parse.quote(sibling, errors="surrogateescape"))
-            if is_http
-            else posixpath.join(posixpath.dirname(path), sibling)
-        )
         try:
-            return open_file(beside, posixpath.join(posixpath.dirname(name), sibling))
+            return RemoteFile(location.open_beside(sibling))
         except (FileNotFoundError, IsADirectoryError):
             return None
 
-    try:
-        file = open_file(path, name)
-    except IsADirectoryError:
-        listed = retrying(name, lambda: filesystem.ls(path, detail=False))
-        chosen = _native.choose_checkpoint([posixpath.basename(each) for each in listed], name)
-        path, name = posixpath.join(path, chosen), posixpath.join(name, chosen)
-        file = open_file(path, name)
     try:
         return _native.open_remote(file, open_sibling, verify)
     except CorruptError:

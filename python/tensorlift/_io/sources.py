@@ -10,8 +10,9 @@ from typing import IO, Any, TypeAlias
 from .. import _native
 from .._base.errors import ArgumentError
 from .._base.platform import system
+from .redaction import public_name
 from .remote import open_url
-from .store import is_url, public_name
+from .store import is_url
 
 FileLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
 StorageOptions: TypeAlias = Mapping[str, Any] | None

@@ -1,17 +1,11 @@
-"""What every remote store has in common: its interface, its retries, and its name in messages."""
+"""What every remote store has in common."""
 
 import re
-import time
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Any, Protocol
 
 from .. import _native
-from .._base.errors import CorruptError, Error, first_line
-
-_ATTEMPTS = 5
-_FIRST_PAUSE_SECONDS = 0.1  # It doubles.
-
-_T = TypeVar("_T")
+from .._base.errors import CorruptError
+from .retries import Retrier
 
 
 class Store(Protocol):
@@ -19,8 +13,10 @@ class Store(Protocol):
 
     size: int
     descriptor: int | None  # Of a local copy, if ranges cannot be had.
+    retrying: Retrier
 
-    def fetch(self, start: int, end: int) -> bytes: ...
+    def read_into(self, start: int, out: memoryview) -> None:
+        """One attempt. It must not slice `out`: releasing it would leave the slice writable."""
 
     def check_unchanged(self) -> None: ...
 
@@ -29,24 +25,16 @@ def is_url(path: str) -> bool:
     return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path) is not None
 
 
-def public_name(url: str) -> str:
-    """Without the password or the signature that a URL may hold."""
-    return re.sub(r"(?<=://)[^/]*:[^/]*@|\?.*", "", url, flags=re.DOTALL)
-
-
 def changed(name: str) -> CorruptError:
     return CorruptError(f"{_native.printable(name)}: the object changed while open; load it again")
 
 
-def retrying(name: str, action: Callable[[], _T]) -> _T:
-    """Each file system has errors of its own for a broken connection, so all others are final."""
-    for attempt in range(1, _ATTEMPTS + 1):
-        try:
-            return action()
-        except (Error, FileNotFoundError, PermissionError, ValueError, TypeError, MemoryError):
-            raise
-        except Exception as error:
-            reason = f"{type(error).__name__}: {public_name(first_line(error))}"
-        if attempt < _ATTEMPTS:
-            time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
-    raise OSError(f"{_native.printable(name)}: gave up after {_ATTEMPTS} attempts ({reason})")
+async def receive(body: Any, out: memoryview) -> None:
+    """Writes a response as it arrives, so that no request is held in memory a second time."""
+    done, size = 0, len(out)
+    while done < size:
+        piece = await body.read(size - done)
+        if not piece:
+            raise ConnectionError(f"got {done} of {size} bytes")
+        out[done : done + len(piece)] = piece
+        done += len(piece)

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 import torch
 from support import servers
 from support.assemble import WRITERS, flipped, saved
-from support.common import MIB, large_state, noise, sample_state
+from support.common import HANG_SECONDS, MIB, large_state, noise, run_forked, sample_state
 from support.compare import assert_same
 
 import tensorlift
@@ -77,6 +79,45 @@ def test_a_large_file_is_read_once_and_in_parallel(site):
     assert site.relay.connections > 2
 
 
+def test_requests_have_the_size_that_s3_advises(site):
+    want = noise(12 * MIB)
+    assert_same(site.load(site.put(WRITERS["safetensors"]({"w": want})))["w"], want)
+    assert site.relay.requests <= 7 + 5  # Its 48 MiB, and the header.
+
+
+def test_a_forked_child_reads_and_leaves_its_parent_able_to(site):
+    state = large_state()
+    url = site.put(saved(state))
+    with tensorlift.safe_open(url, **site.options) as file:
+
+        def read():
+            assert_same(file.get_tensor("b"), state["b"])
+            assert_same(site.load(url), state)
+
+        read()
+        run_forked(read)
+        read()
+
+
+FORK_AND_EXIT = """
+import json, os, sys, tensorlift
+def read():
+    tensorlift.safe_open(sys.argv[1], "numpy", **json.loads(sys.argv[2])).get_tensor("w")
+read()
+if os.fork() == 0:
+    sys.exit()
+os.wait()
+read()
+"""
+
+
+def test_a_child_that_exits_leaves_its_parent_the_connection(site):
+    url = site.put(WRITERS["safetensors"]({"w": noise(9)}))
+    command = [sys.executable, "-c", FORK_AND_EXIT, url, json.dumps(site.options)]
+    subprocess.run(command, check=True, timeout=HANG_SECONDS)
+    assert site.relay.connections == 1
+
+
 def test_many_small_tensors_take_few_requests(site):
     state = {f"w{i}": noise(256, seed=i) for i in range(2000)}
     assert_same(site.load(site.put(saved(state))), state)
@@ -111,11 +152,12 @@ def test_dropped_connections_are_tried_again(site):
 
 
 @only_http
-def test_retries_are_bounded(site):
+def test_retries_are_bounded(site, clock):
     url, site.relay.cuts = site.put(saved(noise(MIB // 8))), 1000
-    with pytest.raises(OSError, match=r"model\.pt: gave up after 5 attempts"):
+    with pytest.raises(OSError, match=r"model\.pt: gave up after \d+ attempts"):
         site.load(url)
-    assert site.relay.cuts == 995
+    assert 60 < clock.seconds < 70
+    assert 1000 - site.relay.cuts < 35
     with pytest.raises(OSError, match="503"):
         site.load(f"{site.relay.url}/broken/model.pt")
 

@@ -1,7 +1,9 @@
-"""Real HTTP and S3 servers on loopback, and a relay in front of them that can misbehave."""
+"""Servers on loopback: nginx and rclone, a relay that can misbehave, and a scripted one."""
 
 import contextlib
+import http.server
 import os
+import re
 import select
 import shutil
 import socket
@@ -9,6 +11,8 @@ import socketserver
 import subprocess
 import threading
 import time
+import urllib.parse
+import zlib
 
 import pytest
 
@@ -112,6 +116,79 @@ class Relay(socketserver.ThreadingTCPServer):
                 if not data or is_cut:
                     return
                 (server if source is client else client).sendall(data)
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Request(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def do_GET(self):
+        self.server.answer(self)
+
+    do_HEAD = do_CONNECT = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+class Scripted(socketserver.ThreadingTCPServer):
+    """Serves ranges of `files`, unless `script(request)` returns something.
+
+    That is a status, headers and perhaps a body; or "drop", to close the connection.
+    """
+
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self):
+        super().__init__((HOST, 0), _Request)
+        self.url = f"http://{HOST}:{self.server_address[1]}"
+        self.files = {}
+        self.script = lambda _request: None
+        self.seen = []  # The target and the headers of each request.
+        self.sizes = []  # Of the ranges that were served.
+        self._lock = threading.Lock()
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def answer(self, request):
+        with self._lock:
+            self.seen.append((request.path, request.headers))
+            reply = self.script(request) or self._serve(request)
+        if reply == "drop":
+            request.close_connection = True
+            return
+        status, headers, body = (*reply, b"")[:3]
+        request.send_response_only(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            request.send_header(name, value)
+        request.end_headers()
+        if request.command == "GET":
+            request.wfile.write(body)
+
+    def etag(self, path):
+        return f'"{zlib.crc32(self.files[path][:4096])}"'
+
+    def _serve(self, request):
+        path = urllib.parse.unquote(urllib.parse.urlsplit(request.path).path)
+        data = self.files.get(path)
+        if data is None:
+            return 404, {}
+        headers = {"ETag": self.etag(path)}
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", request.headers.get("Range", ""))
+        if asked is None:
+            return 200, headers, data
+        start, end = int(asked[1]), min(int(asked[2]) + 1, len(data))
+        self.sizes.append(end - start)
+        headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+        return 206, headers, memoryview(data)[start:end]
 
     def __exit__(self, *_):
         self.shutdown()
