@@ -33,7 +33,7 @@ class HttpStore:
         self.descriptor: int | None = None
         copy = retrying(lambda: run_on(connection.filesystem.loop, self._open()))
         if copy is not None:
-            weakref.finalize(self, copy.close)
+            weakref.finalize(self, copy.close).atexit = False
             self.descriptor = system.native_descriptor(copy)
             shown = _native.printable(self._name)
             warn(f"{shown}: the server ignores Range, so it was copied to a file")

@@ -7,6 +7,7 @@ import errno
 import itertools
 import random
 import re
+import socket
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -74,6 +75,11 @@ def _answer_behind(error: BaseException) -> tuple[int, Mapping[str, str]]:
     return 0, {}
 
 
+def _is_unknown_host(error: BaseException) -> bool:
+    cause = error.__cause__ or error
+    return isinstance(cause, socket.gaierror) and cause.errno == socket.EAI_NONAME
+
+
 def _asked_seconds(headers: Mapping[str, str]) -> float:
     """By Retry-After, or else by the RateLimit header that the hub sends."""
     fields = {name.lower(): value.strip() for name, value in headers.items()}
@@ -95,11 +101,13 @@ class Retrier:
     def __init__(self, name: str, url: str) -> None:
         self.name = name
         self._redactor = Redactor(url)
+        self._has_succeeded = False
 
     def __call__(self, action: Callable[[], _T]) -> _T:
         # Raised here, where no exception is being handled that Python would chain to it.
         outcome = self._persist(action)
         if isinstance(outcome, tuple):
+            self._has_succeeded = True
             return outcome[0]
         raise outcome
 
@@ -114,6 +122,8 @@ class Retrier:
                 if final := self._as_final(error, status):
                     return final
                 reason, asked = self._redactor.describe(error), _asked_seconds(headers)
+                if not self._has_succeeded and _is_unknown_host(error):  # More likely a typo.
+                    deadline = started
             if asked > _LONGEST_ASKED_SECONDS:
                 return OSError(self._about(f"{reason}, and asks for a wait of {asked:.0f} s"))
             if started >= deadline and attempt >= _FEWEST_ATTEMPTS:

@@ -5,17 +5,19 @@ Only the main thread gets a KeyboardInterrupt, so every other one asks whether i
 
 import asyncio
 import concurrent.futures
+import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from .. import _native
+from .._base.background import Background
 
 _POLL_SECONDS = 0.05
 
 _T = TypeVar("_T")
-_R = TypeVar("_R")
 
 _this_thread = threading.local()
 
@@ -52,19 +54,28 @@ def run_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, _T]) 
         future.cancel()
 
 
-def in_parallel(function: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
+def in_parallel(function: Callable[[_T], object], items: Sequence[_T]) -> None:
     """A thread for each item. The first failure ends the waits of the others."""
     stop = threading.Event()
-    with concurrent.futures.ThreadPoolExecutor(
-        len(items), "tensorlift-remote", lambda: setattr(_this_thread, "stop", stop)
-    ) as pool:
+
+    def run(item: _T) -> None:
+        _this_thread.stop = stop
         try:
-            futures = [pool.submit(function, item) for item in items]
-            pending = set(futures)
-            while pending:
-                done, pending = concurrent.futures.wait(pending, _POLL_SECONDS)
-                for future in done:
-                    future.result()
-            return [future.result() for future in futures]
-        finally:
+            with contextlib.suppress(Abandoned):
+                function(item)
+        except BaseException:
             stop.set()
+            raise
+        finally:
+            _this_thread.stop = None
+
+    workers = []
+    try:
+        for item in items:
+            workers.append(Background("tensorlift-remote", functools.partial(run, item)))
+        for worker in workers:
+            worker.wait()
+    finally:
+        stop.set()
+    for worker in workers:
+        worker.raise_failure()

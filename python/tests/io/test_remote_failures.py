@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import signal
+import socket
 import traceback
 
 import pytest
@@ -179,3 +180,13 @@ def test_the_errors_of_any_file_system_are_redacted(clock, raised, place):
 )
 def test_a_name_without_credentials_stays_whole(url):
     assert name_of(url) == url
+
+
+@pytest.mark.usefixtures("server", "clock")
+def test_a_mistyped_host_gets_only_a_few_tries(monkeypatch):
+    def unknown(*_args, **_options):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    with pytest.raises(OSError, match="after 5 attempts"):
+        tensorlift.load("http://mistyped.invalid/model.pt")
