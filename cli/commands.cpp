@@ -2,14 +2,18 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <chrono>
 #include <set>
 
 #include "base/fail.h"
+#include "formats/folder.h"
+#include "formats/sharded/names.h"
 #include "output.h"
 #include "platform/path.h"
 #include "platform/process.h"
 #include "tensorlift/tensorlift.h"
+#include "transfer/overflow.h"
 
 namespace tensorlift::cli {
 namespace {
@@ -22,6 +26,40 @@ double seconds_since(Clock::time_point start) {
 
 std::string printable_list(const std::vector<std::string>& texts) {
   return printable(fmt::format("{}", fmt::join(texts, ", ")));
+}
+
+Checkpoint open_checkpoint(const Arguments& arguments) {
+  return Checkpoint::open(path_from_text(arguments.file),
+                          {.verify = !arguments.no_verify, .variant = arguments.variant});
+}
+
+void warn_of_overflow(const std::vector<std::string>& names, const Arguments& arguments) {
+  if (!names.empty())
+    print_error("tensorlift: warning: " + overflow_warning(names, arguments.dtype));
+}
+
+// Another checkpoint in the folder is not ours to remove, but may be the one that gets loaded.
+void warn_if_outranked(const std::filesystem::path& output, const Converted& converted) {
+  const VariantName name = split_variant(path_text(output.filename()));
+  if (!is_standard_name(name.plain)) return;
+  std::filesystem::path chosen;
+  try {
+    chosen = find_checkpoint(output.parent_path() / ".", name.variant).filename();
+  } catch (const Error&) {
+    return;  // Then nothing else is loaded from it either.
+  }
+  if (std::ranges::any_of(converted.files,
+                          [&](const auto& file) { return file.filename() == chosen; }))
+    return;
+  print_error(fmt::format("tensorlift: warning: a load of the folder takes {} instead",
+                          quote(path_text(chosen))));
+}
+
+std::vector<std::string> path_texts(const std::vector<std::filesystem::path>& paths) {
+  std::vector<std::string> texts;
+  texts.reserve(paths.size());
+  for (const auto& path : paths) texts.push_back(path_text(path));
+  return texts;
 }
 
 LoadOptions load_options(const Arguments& arguments) {
@@ -42,7 +80,7 @@ LoadOptions load_options(const Arguments& arguments) {
 }  // namespace
 
 void inspect(const Arguments& arguments) {
-  const auto checkpoint = Checkpoint::open(path_from_text(arguments.file));
+  const auto checkpoint = open_checkpoint(arguments);
   const std::vector<TensorInfo> tensors = checkpoint.tensors();
   if (arguments.json) {
     Json listed = Json::array();
@@ -92,8 +130,7 @@ void load(const Arguments& arguments) {
     return device;
   };
   const auto start = Clock::now();
-  const auto checkpoint =
-      Checkpoint::open(path_from_text(arguments.file), {.verify = options.transfer.verify});
+  const auto checkpoint = open_checkpoint(arguments);
   if (options.map_location.misses_all(checkpoint.saved_devices())) {
     fmt::print(stderr, "tensorlift: warning: no --map rule matches; the file was saved from {}\n",
                quote_list(checkpoint.saved_devices()));
@@ -104,6 +141,7 @@ void load(const Arguments& arguments) {
     return checkpoint.load(options);
   }();
   const double seconds = seconds_since(start) - opening_seconds - weights.stats.compare_seconds;
+  warn_of_overflow(weights.stats.overflowed, arguments);
 
   std::set<std::string> devices;
   for (const Tensor& tensor : weights.tensors) {
@@ -140,7 +178,7 @@ void verify(const Arguments& arguments) {
   const auto start = Clock::now();
   const TransferStats stats = [&] {
     ProgressBar bar;
-    return Checkpoint::open(path_from_text(arguments.file)).verify({.progress = bar.callback()});
+    return open_checkpoint(arguments).verify({.progress = bar.callback()});
   }();
   if (arguments.json) {
     return print_json({{"file", arguments.file},
@@ -164,18 +202,20 @@ void convert(const Arguments& arguments) {
   const Converted converted = [&] {
     ProgressBar bar;
     options.transfer.progress = bar.callback();
-    return Checkpoint::open(path_from_text(arguments.file), {.verify = options.transfer.verify})
-        .convert(path_from_text(arguments.output), options);
+    return open_checkpoint(arguments).convert(path_from_text(arguments.output), options);
   }();
-  std::vector<std::string> files;
-  files.reserve(converted.files.size());
-  for (const auto& file : converted.files) files.push_back(path_text(file));
+  warn_of_overflow(converted.overflowed, arguments);
+  warn_if_outranked(path_from_text(arguments.output), converted);
+  const std::vector<std::string> files = path_texts(converted.files);
   if (arguments.json) {
     return print_json(
         {{"files", files}, {"tensors", converted.tensors}, {"bytes", converted.size_bytes}});
   }
   fmt::print("wrote {} tensors, {}, to {}\n", converted.tensors, human_bytes(converted.size_bytes),
              printable_path(fmt::format("{}", fmt::join(files, ", "))));
+  if (converted.removed.empty()) return;
+  fmt::print("removed the rest of the old checkpoint: {}\n",
+             printable_path(fmt::format("{}", fmt::join(path_texts(converted.removed), ", "))));
 }
 
 void devices(const Arguments& arguments) {

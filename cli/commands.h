@@ -8,6 +8,7 @@ namespace tensorlift::cli {
 
 struct Arguments {
   std::string file;
+  std::string variant;
   bool json = false;
   std::string device;
   std::vector<std::string> map;

@@ -34,6 +34,7 @@ int dispatch(std::vector<std::string>& words) {
   };
   const auto with_file = [&](CLI::App* sub) {
     sub->add_option("FILE", arguments.file, "A checkpoint, a shard index or a folder")->required();
+    sub->add_option("--variant", arguments.variant, "In a folder, take this variant, such as fp16");
     return sub;
   };
 

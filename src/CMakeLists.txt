@@ -9,6 +9,7 @@ add_library(tensorlift STATIC
   api/convert.cpp
   api/dlpack.cpp
   api/load.cpp
+  api/output_checkpoint.cpp
   api/save.cpp
   base/crc32.cpp
   base/crc32_${TENSORLIFT_CRC}.cpp
@@ -25,12 +26,15 @@ add_library(tensorlift STATIC
   devices/registry.cpp
   formats/context.cpp
   formats/diagnosis.cpp
+  formats/folder.cpp
   formats/json.cpp
   formats/legacy/reader.cpp
   formats/open.cpp
   formats/readers.cpp
   formats/safetensors/reader.cpp
   formats/safetensors/writer.cpp
+  formats/sharded/index_file.cpp
+  formats/sharded/names.cpp
   formats/sharded/reader.cpp
   formats/tar/reader.cpp
   formats/torch_pickle.cpp
@@ -39,6 +43,7 @@ add_library(tensorlift STATIC
   formats/zip/reader.cpp
   formats/zip/writer.cpp
   manifest/arrays.cpp
+  manifest/cast_rules.cpp
   manifest/index.cpp
   manifest/manifest.cpp
   manifest/pickled_modules.cpp
@@ -66,6 +71,7 @@ add_library(tensorlift STATIC
   transfer/compare.cpp
   transfer/copy_out.cpp
   transfer/delivery.cpp
+  transfer/overflow.cpp
   transfer/read_back.cpp
   transfer/ring.cpp
   transfer/staging_pool.cpp

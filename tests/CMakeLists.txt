@@ -45,6 +45,7 @@ add_executable(tensorlift_tests
   cast_test.cpp
   checksum_test.cpp
   cli_test.cpp
+  convert_test.cpp
   cuda_test.cpp
   custom_device_test.cpp
   damage_test.cpp

@@ -14,7 +14,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TL_API_VERSION 2
+#define TL_API_VERSION 3
 
 #ifndef TL_API
 #define TL_API
@@ -155,6 +155,11 @@ typedef struct tl_tensor {
 /* Opens a file, a shard index or a folder that holds one. It reads no tensor data. */
 TL_API tl_status tl_checkpoint_open(const char* path, tl_checkpoint** checkpoint);
 
+/* Opens a variant in a folder: "fp16" chooses model.fp16.safetensors, and so on. With NULL, it is
+ * tl_checkpoint_open. From version 3. */
+TL_API tl_status tl_checkpoint_open_variant(const char* path, const char* variant,
+                                            tl_checkpoint** checkpoint);
+
 /* The bytes must outlive the checkpoint. */
 TL_API tl_status tl_checkpoint_open_memory(const void* data, size_t size_bytes,
                                            tl_checkpoint** checkpoint);
@@ -204,6 +209,9 @@ TL_API size_t tl_weights_count(const tl_weights* weights);
 /* Each gives NULL if there is no such tensor. */
 TL_API const tl_tensor* tl_weights_tensor(const tl_weights* weights, size_t index);
 TL_API const tl_tensor* tl_weights_find(const tl_weights* weights, const char* name);
+
+/* The tensors in which `dtype` made a finite value infinite. NULL past the last. From version 3. */
+TL_API const tl_tensor* tl_weights_overflowed(const tl_weights* weights, size_t index);
 
 /* Copies bytes of a loaded tensor's buffer to the host. */
 TL_API tl_status tl_tensor_read(const tl_tensor* tensor, uint64_t offset, void* data,

@@ -52,6 +52,7 @@ struct TransferStats {
   unsigned threads = 0;
   std::uint64_t compared_bytes = 0;  // The part of it that `LoadOptions::compare` read back.
   double compare_seconds = 0;
+  std::vector<std::string> overflowed{};  // Tensors in which a cast made a finite value infinite.
 };
 
 struct Weights {
@@ -65,7 +66,9 @@ struct Weights {
 struct Converted {
   std::vector<std::filesystem::path> files;  // With several shards, their index is the last.
   std::size_t tensors = 0;
-  std::uint64_t size_bytes = 0;  // Of the tensors.
+  std::uint64_t size_bytes = 0;                  // Of the tensors.
+  std::vector<std::string> overflowed{};         // As in TransferStats.
+  std::vector<std::filesystem::path> removed{};  // What was left of the checkpoint it replaced.
 };
 
 // An open, validated checkpoint. It runs nothing from the file. Copies share it, and any thread may
@@ -98,8 +101,9 @@ class Checkpoint {
   // Reads every storage, checks it against its checksum where it has one, and keeps nothing.
   TransferStats verify(const TransferOptions& options = {}) const;
 
-  // Writes the tensors, and no other values, as safetensors. Files are replaced atomically, and
-  // only once all are written.
+  // Writes the tensors, and no other values, as safetensors. Once all is written, they take the
+  // place of the checkpoint at `path`, sharded or not. Throws `invalid_argument` if that is this
+  // checkpoint, and values would be lost.
   Converted convert(const std::filesystem::path& path, const ConvertOptions& options = {}) const;
 
  private:

@@ -29,7 +29,8 @@ std::uint64_t parse_size(std::string_view text);
 using ProgressFn = std::function<void(std::uint64_t done_bytes, std::uint64_t total_bytes)>;
 
 struct OpenOptions {
-  bool verify = true;  // Check the checksums of the records that describe the tensors.
+  bool verify = true;     // Check the checksums of the records that describe the tensors.
+  std::string variant{};  // For a folder: "fp16" chooses model.fp16.safetensors, and so on.
 };
 
 struct TransferOptions {
@@ -45,6 +46,7 @@ struct TransferOptions {
 // the empty prefix matches everything.
 using DeviceMap = std::vector<std::pair<std::string, std::string>>;
 
+// `dtype` leaves alone step counts, the scales of quantized weights, and packed dtypes.
 struct LoadOptions {
   MapLocation map_location{};
   DeviceMap device_map{};           // Overrides `map_location` for the names it matches.

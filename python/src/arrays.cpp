@@ -24,7 +24,12 @@ nb::object to_capsule(void* exported) {
   return checked(capsule);
 }
 
-List<Tensor> load_arrays(const OpenCheckpoint& checkpoint, const std::string& device,
+struct LoadedArrays {
+  List<Tensor> arrays;
+  List<nb::str> overflowed;
+};
+
+LoadedArrays load_arrays(const OpenCheckpoint& checkpoint, const std::string& device,
                          const DTypeTraits* cast, std::uint64_t host_budget, bool verify,
                          const Progress& progress) {
   LoadOptions options{.map_location = device,
@@ -43,7 +48,7 @@ List<Tensor> load_arrays(const OpenCheckpoint& checkpoint, const std::string& de
   });
   List<Tensor> arrays;
   for (Tensor& tensor : weights.tensors) arrays.append(nb::cast(std::move(tensor)));
-  return arrays;
+  return {arrays, to_strs(weights.stats.overflowed)};
 }
 
 }  // namespace
@@ -65,6 +70,9 @@ void bind_arrays(nb::module_& module) {
                                 : to_capsule<dlpack::Unversioned>(to_unversioned_dlpack(self));
           },
           "is_versioned"_a);
+  nb::class_<LoadedArrays>(module, "LoadedArrays")
+      .def_ro("arrays", &LoadedArrays::arrays)
+      .def_ro("overflowed", &LoadedArrays::overflowed, "Where a finite value became infinite.");
   module.def("load_arrays", &load_arrays, "checkpoint"_a, "device"_a, "cast"_a.none(),
              "host_budget"_a, "verify"_a, "progress"_a);
   module.def(

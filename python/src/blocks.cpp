@@ -76,9 +76,10 @@ BlockSpec spec_of(const Manifest& manifest, const Block& block) {
 }
 
 List<BlockSpec> lay_out_blocks(Request& request, const DTypeTraits* cast, bool unshared,
-                               const std::vector<DeviceTraits>& traits) {
+                               const std::vector<DeviceTraits>& traits, bool casts_all) {
   const Manifest& manifest = *request.manifest;
-  const LayoutOptions options{.cast = from_record(cast), .unshared = unshared, .traits = traits};
+  const LayoutOptions options{
+      .cast = from_record(cast), .unshared = unshared, .traits = traits, .casts_all = casts_all};
   request.layout = stage(manifest, [&] {
     return lay_out(manifest, request.selection, request.destinations, options);
   });
@@ -116,14 +117,26 @@ std::uint64_t file_bytes(const Request& request) {
   return total;
 }
 
-std::uint64_t fill_blocks(const Request& request, const List<Batch>& batches,
-                          std::uint64_t host_budget, bool verify, const Progress& progress) {
+std::uint64_t fill_blocks(Request& request, const List<Batch>& batches, std::uint64_t host_budget,
+                          bool verify, const Progress& progress) {
   TransferList list;
   for (const nb::handle batch : batches) list.add(request, nb::cast<const Batch&>(batch), verify);
   const TransferOptions options = transfer_options(host_budget, verify, progress);
-  return stage(*request.manifest, [&] {
-    return transfer(*request.manifest, list.blocks, list.buffers, list.devices, options).read_bytes;
+  OverflowLog overflows(*request.manifest);
+  const std::uint64_t read_bytes = stage(*request.manifest, [&] {
+    return transfer(*request.manifest, list.blocks, list.buffers, list.devices, options, &overflows)
+        .read_bytes;
   });
+  for (std::string& name : overflows.names(request.selection, request.layout))
+    request.overflowed.push_back(std::move(name));
+  return read_bytes;
+}
+
+List<nb::str> wrapper_devices(const Request& request) {
+  List<nb::str> devices;
+  for (const std::uint32_t id : request.destinations.of_wrapper)
+    devices.append(to_str(id == kNone ? "" : request.destinations.devices[id]));
+  return devices;
 }
 
 Ids find_different(const Request& request, const Batch& batch, std::uint64_t host_budget,
@@ -191,10 +204,12 @@ void bind_block_records(nb::module_& module) {
   nb::class_<DeviceTraits>(module, "DeviceTraits")
       .def(
           "__init__",
-          [](DeviceTraits* self, bool has_storage, bool holds_sparse) {
+          [](DeviceTraits* self, bool has_storage, bool holds_sparse,
+             const std::vector<const DTypeTraits*>& lacks) {
             new (self) DeviceTraits{.typed = !has_storage, .holds_sparse = holds_sparse};
+            for (const DTypeTraits* dtype : lacks) self->lacks.push_back(dtype->dtype);
           },
-          "has_storage"_a, "holds_sparse"_a);
+          "has_storage"_a, "holds_sparse"_a, "lacks"_a = nb::tuple());
   nb::class_<BlockSpec>(module, "BlockSpec", "Blocks that are alike in all this share one object.")
       .def_prop_ro(
           "dtype", [](const BlockSpec& self) { return to_record(self.dtype); }, kShared)
@@ -226,8 +241,16 @@ void bind_block_records(nb::module_& module) {
 
 void bind_blocks(nb::module_& module, nb::class_<Request>& request) {
   bind_block_records(module);
+  module.def(
+      "overflow_warning",
+      [](const List<nb::str>& names, std::string_view dtype) {
+        return overflow_warning(from_strs(names), dtype);
+      },
+      "names"_a, "dtype"_a);
   using Self = const Request&;
-  request.def("lay_out", &lay_out_blocks, "cast"_a.none(), "unshared"_a, "traits"_a)
+  request
+      .def("lay_out", &lay_out_blocks, "cast"_a.none(), "unshared"_a, "traits"_a,
+           "casts_all"_a = false)
       .def("block_destinations", &block_destinations)
       .def("file_bytes", &file_bytes)
       .def("bare_blocks", &bare_blocks, "Those that something other than a tensor refers to.")
@@ -235,6 +258,13 @@ void bind_blocks(nb::module_& module, nb::class_<Request>& request) {
            "None for a block that cannot be used as it lies. `mappings` keeps each file's mapping.")
       .def("fill", &fill_blocks, "batches"_a, "host_budget"_a, "verify"_a, "progress"_a,
            "Returns the bytes that it read.")
+      .def(
+          "take_overflowed",
+          [](Request& self) { return to_strs(std::exchange(self.overflowed, {})); },
+          "The tensors in which `fill` has made a finite value infinite since the last call.")
+      .def("wrapper_devices", &wrapper_devices,
+           "Where device_map puts each wrapper subclass, in the order of the pickle. A name is "
+           "empty, and the list may be, where it does not say.")
       .def("find_different", &find_different, "batch"_a, "host_budget"_a, "verify"_a, "progress"_a,
            "The blocks whose buffers do not hold what `fill` would put there.")
       .def("reference", &part_of)

@@ -1,5 +1,6 @@
 // What an open checkpoint holds.
 #include "bindings.h"
+#include "formats/safetensors/writer.h"
 #include "manifest/index.h"
 #include "slicing/slices.h"
 
@@ -23,6 +24,7 @@ struct ListedTensor {
   std::optional<const DTypeTraits*> dtype{};
   std::optional<Sizes> shape{};
   std::optional<std::uint32_t> storage{};
+  bool keeps_dtype = false;
 };
 
 std::vector<ListedTensor> list_tensors(const OpenCheckpoint& checkpoint) {
@@ -35,6 +37,7 @@ std::vector<ListedTensor> list_tensors(const OpenCheckpoint& checkpoint) {
     const Dense& dense = manifest.tensors[entry.dense];
     tensor.dtype = to_record(dense.dtype);
     tensor.shape = to_tuple(manifest.shape(dense));
+    tensor.keeps_dtype = manifest.keeps_dtype(entry.dense);
     if (dense.reference != kNone) tensor.storage = manifest.references[dense.reference].storage;
   }
   return tensors;
@@ -45,7 +48,15 @@ void bind_listings(nb::module_& module) {
       .def_ro("name", &ListedTensor::name)
       .def_ro("dtype", &ListedTensor::dtype, nb::rv_policy::reference)
       .def_ro("shape", &ListedTensor::shape)
-      .def_ro("storage", &ListedTensor::storage, "Equal for tensors that share one.");
+      .def_ro("storage", &ListedTensor::storage, "Equal for tensors that share one.")
+      .def_ro("keeps_dtype", &ListedTensor::keeps_dtype,
+              "Whether `dtype=` leaves this dense tensor alone.");
+  module.def(
+      "header_shape",
+      [](const DTypeTraits& dtype, const std::vector<std::int64_t>& shape) {
+        return header_shape(dtype.dtype, shape);
+      },
+      "dtype"_a, "shape"_a, "The shape as a safetensors header gives it.");
 
   using Numbers = std::vector<std::int64_t>;
   nb::class_<Slice>(module, "Slice", "A view of the storage of the tensor `name`, in elements.")
@@ -84,7 +95,8 @@ void bind_checkpoint(nb::module_& module) {
            })
       .def("locations", [](Self self) { return to_strs(self.manifest->locations); })
       .def("metadata",
-           [](Self self) {
+           [](Self self) -> std::optional<Dict<nb::str, nb::str>> {
+             if (!self.manifest->has_metadata) return std::nullopt;
              Dict<nb::str, nb::str> metadata;
              for (const auto& [key, value] : self.manifest->metadata) {
                metadata[to_str(key)] = to_str(value);

@@ -38,18 +38,21 @@ class PlainReader {
     return PlainBlock{*block, to_tuple(manifest_->shape(manifest_->tensors[entry.dense]))};
   }
 
-  // `found` is a result of this reader's `find`.
-  void fill(const PlainBlock& found, Device* device, std::uint64_t handle) const {
+  // `found` is a result of this reader's `find`. Returns whether a finite value became infinite.
+  bool fill(const PlainBlock& found, Device* device, std::uint64_t handle) const {
     const Block* const block = &found.block;
     const Buffer buffer{handle, block->buffer_bytes(), nullptr};
     const TransferOptions options =
         block->size_bytes <= kWatchedBytes
             ? options_
             : transfer_options(options_.host_budget, options_.verify, nb::handle());
+    OverflowLog overflows(*manifest_);
     without_gil([&] {
-      naming_file(manifest_->name,
-                  [&] { transfer(*manifest_, {block, 1}, {&buffer, 1}, {&device, 1}, options); });
+      naming_file(manifest_->name, [&] {
+        transfer(*manifest_, {block, 1}, {&buffer, 1}, {&device, 1}, options, &overflows);
+      });
     });
+    return !overflows.empty();
   }
 
  private:
@@ -72,7 +75,7 @@ void bind_plain_reader(nb::module_& module) {
       .def(nb::init<const OpenCheckpoint&, const DTypeTraits*, std::uint64_t, bool>(),
            "checkpoint"_a, "cast"_a.none(), "host_budget"_a, "verify"_a)
       .def("find", &PlainReader::find)
-      .def("fill", &PlainReader::fill);
+      .def("fill", &PlainReader::fill, "Returns whether a finite value became infinite.");
 }
 
 }  // namespace tensorlift::python

@@ -1,5 +1,6 @@
 // Checkpoints whose bytes a Python object fetches over a network.
 #include "bindings.h"
+#include "formats/folder.h"
 #include "formats/open.h"
 #include "transfer/worker_group.h"
 
@@ -73,10 +74,12 @@ void bind_remote(nb::module_& module) {
   module.def("is_transfer_stopping", &WorkerGroup::is_this_thread_stopping);
   module.def(
       "choose_checkpoint",
-      [](const std::vector<std::string>& names, const nb::str& folder) {
-        return naming_file(from_str(folder), [&] { return choose_checkpoint(names); });
+      [](const std::vector<std::string>& names, const nb::str& folder,
+         const std::optional<std::string>& variant) {
+        return naming_file(from_str(folder),
+                           [&] { return choose_checkpoint(names, variant.value_or("")); });
       },
-      "names"_a, "folder"_a);
+      "names"_a, "folder"_a, "variant"_a = nb::none());
 }
 
 }  // namespace tensorlift::python

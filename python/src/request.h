@@ -17,6 +17,7 @@ struct Request {
   Ids plain{};                  // For `Request.plain`: the tensor of each name, or kNone.
   Destinations destinations{};
   Layout layout{};
+  std::vector<std::string> overflowed{};  // Names that Python has yet to take.
 
   std::uint32_t block_of(std::uint32_t reference) const {
     return layout.of_reference.at(selection.position_of(reference));

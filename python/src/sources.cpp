@@ -95,10 +95,12 @@ bool names_pipe(const nb::str& path) {
 void bind_sources(nb::module_& module) {
   module.def(
       "open_path",
-      [](const std::filesystem::path& path, bool verify) {
-        return OpenCheckpoint{without_gil([&] { return open_manifest(path, {verify}); })};
+      [](const std::filesystem::path& path, bool verify,
+         const std::optional<std::string>& variant) {
+        const OpenOptions options{.verify = verify, .variant = variant.value_or("")};
+        return OpenCheckpoint{without_gil([&] { return open_manifest(path, options); })};
       },
-      "path"_a, "verify"_a);
+      "path"_a, "verify"_a, "variant"_a = nb::none());
   module.def(
       "open_descriptor",
       [](int descriptor, std::uint64_t start, const nb::str& name, bool verify) {

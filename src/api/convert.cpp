@@ -1,15 +1,14 @@
 #include "api/convert.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <array>
 
 #include "api/load.h"
-#include "base/dtype_traits.h"
+#include "api/output_checkpoint.h"
 #include "devices/backends.h"
-#include "formats/json.h"
 #include "formats/safetensors/writer.h"
+#include "formats/sharded/index_file.h"
+#include "manifest/rebuild.h"
 #include "plan/plan.h"
 #include "platform/path.h"
 #include "sink/gather.h"
@@ -72,11 +71,50 @@ std::vector<Output> list_outputs(const Manifest& manifest, const ConvertOptions&
     TensorInfo info = describe_tensor(manifest, entry);
     const bool strips = !options.key.empty() && entry.name.starts_with(options.key + ".");
     Array array{entry.name.substr(strips ? options.key.size() + 1 : 0),
-                options.dtype && is_cast_source(info.dtype) ? *options.dtype : info.dtype,
+                options.dtype && !manifest.keeps_dtype(entry.dense) ? *options.dtype : info.dtype,
                 info.shape};
     outputs.push_back({std::move(array), entry.dense, std::move(info)});
   }
   return outputs;
+}
+
+// Whether the entry is a dict, list or tuple that only leads to other entries.
+bool only_groups(const Manifest& manifest, const Entry& entry) {
+  using pickle::Kind;
+  const pickle::Graph& graph = manifest.graph;
+  const Kind kind = graph.kind(entry.node);
+  if (!entry.is_prunable && kind != Kind::dict && kind != Kind::list && kind != Kind::tuple)
+    return false;
+  const std::vector<pickle::Item> items = graph.items(entry.node);
+  if (items.empty()) return entry.parent == kNone;
+  // Only a prunable dict has entries for its numbers and strings.
+  return entry.is_prunable || std::ranges::none_of(items, [&](const pickle::Item& item) {
+           return is_scalar(graph, item.value);
+         });
+}
+
+// For a conversion that takes the place of its own source.
+void refuse_to_drop_values(const Manifest& manifest, const ConvertOptions& options) {
+  const auto& entries = manifest.index().entries;
+  const std::vector<bool> matched = match_keys(manifest, {options.key});
+  std::vector<bool> ignored(entries.size());
+  std::vector<std::string> dropped;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const Entry& entry = entries[i];
+    // state_dict() notes its modules' versions in this attribute, which no safetensors file has.
+    const bool is_versions = entry.operand_id == kNone &&
+                             (entry.name == "_metadata" || entry.name.ends_with("._metadata"));
+    ignored[i] = is_versions || (entry.parent != kNone && ignored[entry.parent]);
+    if (ignored[i]) continue;
+    const auto tensor = tensor_at(manifest, entry.node);
+    if (tensor ? matched[i] && tensor->state == kNone : only_groups(manifest, entry)) continue;
+    dropped.push_back(entry.name);
+    ignored[i] = true;
+  }
+  if (dropped.empty()) return;
+  fail(ErrorKind::invalid_argument,
+       "converting it onto itself would drop {}; write to another name",
+       dropped[0].empty() ? "all but its tensors" : "values in " + quote_list(dropped));
 }
 
 std::vector<Shard> split(std::span<const Output> outputs, std::uint64_t max_bytes) {
@@ -95,8 +133,9 @@ std::vector<Shard> split(std::span<const Output> outputs, std::uint64_t max_byte
 
 // A tensor that fills its storage in order streams straight to its place. Any other storage goes to
 // a scratch file first, whole, so that it is verified, and its tensors are gathered from there.
-void write_shard(const Manifest& manifest, Shard shard, const OutputFile& file,
-                 const fs::path& path, const ConvertOptions& options) {
+// Returns the names of the tensors that overflowed.
+std::vector<std::string> write_shard(const Manifest& manifest, Shard shard, const OutputFile& file,
+                                     const fs::path& path, const ConvertOptions& options) {
   std::vector<Array> arrays;
   std::vector<std::uint32_t> tensors;
   for (const Output& output : shard) {
@@ -130,8 +169,9 @@ void write_shard(const Manifest& manifest, Shard shard, const OutputFile& file,
       buffers[id] = indirect.allocate(block.buffer_bytes());
     }
   }
+  OverflowLog overflows(manifest);
   transfer(manifest, layout.blocks, buffers, std::array<Device*, 2>{&direct, &indirect},
-           options.transfer);
+           options.transfer, &overflows);
 
   Gatherer gatherer(scratch->read_back(), file);
   for (std::size_t i = 0; i < shard.size(); ++i) {
@@ -141,19 +181,7 @@ void write_shard(const Manifest& manifest, Shard shard, const OutputFile& file,
     gatherer.pack(buffers[block_of(shard[i])].handle + (info.offset * width), width, info.shape,
                   info.strides, offsets[i]);
   }
-}
-
-std::string index_text(std::span<const Shard> shards, const Converted& converted) {
-  std::vector<std::string> lines;
-  for (std::size_t i = 0; i < shards.size(); ++i) {
-    const std::string file = json_string(path_text(converted.files[i].filename()));
-    for (const Output& output : shards[i]) {
-      lines.push_back(fmt::format("\n    {}: {}", json_string(output.array.name), file));
-    }
-  }
-  return fmt::format(
-      "{{\n  \"metadata\": {{\"total_size\": {}}},\n  \"weight_map\": {{{}\n  }}\n}}\n",
-      converted.size_bytes, fmt::join(lines, ","));
+  return overflows.names(selection, layout);
 }
 
 }  // namespace
@@ -163,25 +191,25 @@ Converted convert_to_safetensors(const Manifest& manifest, const fs::path& path,
   check_host_budget(options.transfer.host_budget);
   const std::vector<Output> outputs = list_outputs(manifest, options);
   const std::vector<Shard> shards = split(outputs, options.max_shard_bytes);
-  Converted converted{.files = {}, .tensors = outputs.size()};
-  for (const Output& output : outputs) converted.size_bytes += output.array.size_bytes();
+  OutputCheckpoint checkpoint(path, shards.size());
+  if (checkpoint.overwrites(manifest)) refuse_to_drop_values(manifest, options);
 
-  std::vector<std::unique_ptr<OutputFile>> files;
-  for (const Shard& shard : shards) {
-    fs::path& shard_path = converted.files.emplace_back(path);
-    if (shards.size() > 1) {
-      shard_path.replace_filename(path.stem());
-      shard_path += fmt::format("-{:05}-of-{:05}", files.size() + 1, shards.size());
-      shard_path += path.extension();
+  Converted converted{.files = checkpoint.files(), .tensors = outputs.size()};
+  WeightMap weight_map;
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    const fs::path& file = converted.files[i];
+    for (std::string& name :
+         write_shard(manifest, shards[i], checkpoint.add_shard(), file, options)) {
+      if (std::ranges::count(converted.overflowed, name) == 0)
+        converted.overflowed.push_back(std::move(name));
     }
-    files.push_back(replace_file(shard_path));
-    write_shard(manifest, shard, *files.back(), shard_path, options);
+    for (const Output& output : shards[i]) {
+      converted.size_bytes += output.array.size_bytes();
+      weight_map.emplace_back(output.array.name, path_text(file.filename()));
+    }
   }
-  if (shards.size() > 1) {
-    files.push_back(replace_file(converted.files.emplace_back(path) += ".index.json"));
-    files.back()->write_at(0, bytes_of(index_text(shards, converted)));
-  }
-  for (const auto& file : files) file->commit();  // Only now that all are whole; the index last.
+  converted.removed =
+      checkpoint.commit(shards.size() > 1 ? index_text(weight_map, converted.size_bytes) : "");
   return converted;
 }
 

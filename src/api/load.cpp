@@ -164,7 +164,9 @@ Weights load_weights(const Manifest& manifest, const LoadOptions& options) {
 
   std::vector<Device*> targets;
   for (const auto& device : devices) targets.push_back(device.get());
-  weights.stats = transfer(manifest, layout.blocks, buffers, targets, options.transfer);
+  OverflowLog overflows(manifest);
+  weights.stats = transfer(manifest, layout.blocks, buffers, targets, options.transfer, &overflows);
+  weights.stats.overflowed = overflows.names(selection, layout);
   if (options.compare) {
     const auto start = std::chrono::steady_clock::now();
     weights.stats.compared_bytes =

@@ -132,16 +132,28 @@ struct tl_weights {
       const c::Described& added = tensors.emplace_back(std::move(tensor), true);
       by_name.emplace(added.tensor.info.name, &added);
     }
+    for (const std::string& name : weights.stats.overflowed) {
+      // A tied tensor is listed under all its names, also those that `keys` left out.
+      if (const auto found = by_name.find(name); found != by_name.end())
+        overflowed.push_back(found->second);
+    }
   }
 
   std::deque<c::Described> tensors;
   std::unordered_map<std::string_view, const tl_tensor*> by_name;
+  std::vector<const tl_tensor*> overflowed;
 };
 
 tl_status tl_checkpoint_open(const char* path, tl_checkpoint** checkpoint) {
+  return tl_checkpoint_open_variant(path, nullptr, checkpoint);
+}
+
+tl_status tl_checkpoint_open_variant(const char* path, const char* variant,
+                                     tl_checkpoint** checkpoint) {
   return c::produce(checkpoint, [&] {
     const std::string_view text = c::required(path, "path");
-    return new tl_checkpoint(Checkpoint::open(path_from_text(text)));
+    const OpenOptions options{.variant = variant == nullptr ? "" : variant};
+    return new tl_checkpoint(Checkpoint::open(path_from_text(text), options));
   });
 }
 
@@ -191,6 +203,11 @@ const tl_tensor* tl_weights_find(const tl_weights* weights, const char* name) {
   if (weights == nullptr || name == nullptr) return nullptr;
   const auto found = weights->by_name.find(name);
   return found == weights->by_name.end() ? nullptr : found->second;
+}
+
+const tl_tensor* tl_weights_overflowed(const tl_weights* weights, size_t index) {
+  if (weights == nullptr || index >= weights->overflowed.size()) return nullptr;
+  return weights->overflowed[index];
 }
 
 tl_status tl_tensor_read(const tl_tensor* tensor, uint64_t offset, void* data, size_t size_bytes) {

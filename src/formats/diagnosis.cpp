@@ -64,6 +64,9 @@ void diagnose_unknown(const Source& source, std::string_view head) {
   if (is_web_page(head)) {
     corrupt("this is a web page (HTML or XML), not a checkpoint: the download failed");
   }
+  if (is_pickle(source, head) && contains(head, "torch.distributed.checkpoint")) {
+    diagnose_distributed("this is the metadata of");
+  }
   constexpr std::size_t kShortestCheckpointBytes = 24;
   const bool is_short = head.size() < kShortestCheckpointBytes;
   if (is_pickle(source, head) && (!is_short || head.ends_with('.'))) {
@@ -80,6 +83,17 @@ void diagnose_unknown(const Source& source, std::string_view head) {
   }
   corrupt("this is not a PyTorch or safetensors checkpoint: it starts with {}",
           quote(head.substr(0, 32)));
+}
+
+void diagnose_distributed(std::string_view subject) {
+  fail(ErrorKind::unsupported,
+       "{} a distributed checkpoint, which cannot be read yet; join it with `python -m "
+       "torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER model.pt`",
+       subject);
+}
+
+bool is_distributed_piece(std::string_view name) {
+  return name.ends_with(".distcp");
 }
 
 bool has_checkpoint_suffix(std::string_view name) {

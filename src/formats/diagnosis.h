@@ -12,6 +12,12 @@ namespace tensorlift {
 // For a file that no reader recognises. `head` is its first bytes.
 [[noreturn]] void diagnose_unknown(const Source& source, std::string_view head);
 
+// For torch.distributed.checkpoint. `subject` is such as "the folder is".
+[[noreturn]] void diagnose_distributed(std::string_view subject);
+
+// Whether it is named as one rank's share of such a checkpoint.
+bool is_distributed_piece(std::string_view name);
+
 // Whether `name` ends as checkpoints usually do.
 bool has_checkpoint_suffix(std::string_view name);
 

@@ -8,10 +8,6 @@
 
 namespace tensorlift {
 
-// The one checkpoint among a folder's files. Where the Hugging Face names offer a choice, it is
-// theirs.
-std::string choose_checkpoint(const std::vector<std::string>& names);
-
 // For a source with files beside it, which a shard index needs.
 std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& source,
                                               const OpenSibling& open_sibling,

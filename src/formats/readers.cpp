@@ -39,6 +39,8 @@ void read_checkpoint(const ReadContext& context) {
   const Source& source = *context.source;
   context.manifest.sources.push_back(context.source);
   naming_file(source.name(), [&] {
+    // Its content can be a sound checkpoint, of one tensor or of some rows of each.
+    if (is_distributed_piece(source.name())) diagnose_distributed("this is one file of");
     const std::string head = read_range(source, 0, std::min(source.size(), kHeadBytes), "the file");
     for (const FormatReader& reader : kReaders) {
       if (reader.recognises(head)) return reader.read(context);

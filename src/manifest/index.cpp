@@ -118,9 +118,7 @@ class IndexBuilder {
     return wraps ? graph_.arguments(node)[0] : node;
   }
 
-  bool is_scalar(NodeId node) const {
-    return graph_.kind(node) < Kind::list || graph_.kind(node) == Kind::global;
-  }
+  bool is_scalar(NodeId node) const { return tensorlift::is_scalar(graph_, node); }
 
   bool is_dict(NodeId node) const {
     const auto callee = graph_.callee(node);
@@ -206,6 +204,10 @@ const Entry& Index::tensor(std::string_view name) const {
   if (found == tensors.end())
     fail(ErrorKind::invalid_argument, "no tensor is named {}", quote(name));
   return entries[found->second];
+}
+
+bool is_scalar(const Graph& graph, NodeId node) {
+  return graph.kind(node) < Kind::list || graph.kind(node) == Kind::global;
 }
 
 std::shared_ptr<const Index> build_index(const Manifest& manifest) {

@@ -35,6 +35,9 @@ struct Index {
   const Entry& tensor(std::string_view name) const;
 };
 
+// A value that holds no others. It has an entry only in a prunable dict.
+bool is_scalar(const pickle::Graph& graph, NodeId node);
+
 std::shared_ptr<const Index> build_index(const Manifest& manifest);
 
 // What an error calls a storage: `tensor "name"` if one uses it.

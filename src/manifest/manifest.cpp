@@ -7,6 +7,7 @@
 
 #include "base/dtype_traits.h"
 #include "base/limits.h"
+#include "manifest/cast_rules.h"
 #include "manifest/index.h"
 
 namespace tensorlift {
@@ -154,6 +155,16 @@ const Index& Manifest::index() const {
   const std::lock_guard lock(index_mutex_);
   if (!index_) index_ = naming_file(name, [this] { return build_index(*this); });
   return *index_;
+}
+
+bool Manifest::keeps_dtype(std::uint32_t tensor) const {
+  const Dense& dense = tensors[tensor];
+  if (!is_cast_source(dense.dtype)) return true;
+  if (dense.reference == kNone) return false;
+  if (references[dense.reference].role == Role::quantization_parameter) return true;
+  const std::lock_guard lock(kept_dtypes_mutex_);
+  if (kept_dtypes_.empty()) kept_dtypes_ = find_counts_and_scales(*this);
+  return kept_dtypes_[tensor];
 }
 
 }  // namespace tensorlift

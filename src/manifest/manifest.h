@@ -76,6 +76,7 @@ struct Manifest {
   Format format = Format::zip;
   std::vector<std::shared_ptr<Source>> sources;
   std::map<std::string, std::string> metadata;
+  bool has_metadata = false;  // It may still be empty.
 
   pickle::Graph graph;
   NodeId root = kNone;
@@ -122,11 +123,20 @@ struct Manifest {
   // The names of the values in the graph. Built on first use: a plain load needs none.
   const Index& index() const;
 
+  // Whether a load's `dtype` leaves this dense tensor alone: it is not floating, or is packed, a
+  // step count or a quantization scale.
+  bool keeps_dtype(std::uint32_t tensor) const;
+
+  // Gives that answer for each tensor, in a manifest that lacks the neighbours which decide it.
+  void set_kept_dtypes(std::vector<bool> kept) { kept_dtypes_ = std::move(kept); }
+
  private:
   std::vector<std::int64_t> dimensions_;
   std::map<std::string, std::uint32_t, std::less<>> location_ids_;
   mutable std::mutex index_mutex_;
   mutable std::shared_ptr<const Index> index_;
+  mutable std::mutex kept_dtypes_mutex_;
+  mutable std::vector<bool> kept_dtypes_;  // Filled on first use.
 };
 
 // Whether these are the strides that torch gives a new tensor of this shape.

@@ -80,6 +80,7 @@ std::optional<TensorValue> tensor_at(const Manifest& manifest, NodeId node) {
   // torch writes at most a parameter around a device's tensor around a dense one.
   for (int depth = 0; depth < 4; ++depth) {
     node = manifest.resolve_alias(node);
+    value.node = node;
     value.dense = manifest.dense_at(node);
     const auto rebuild = rebuild_at(graph, node);
     if (!rebuild) {

@@ -31,6 +31,7 @@ struct TensorValue {
   std::uint32_t dense = kNone;  // Its own values, unless they lie in its parts or in the pickle.
   std::vector<Part> parts;
   NodeId state = kNone;
+  NodeId node = kNone;  // What makes it, inside any parameter.
 };
 
 std::optional<TensorValue> tensor_at(const Manifest& manifest, NodeId node);

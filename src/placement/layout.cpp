@@ -49,7 +49,9 @@ class LayoutBuilder {
     auto id = static_cast<std::uint32_t>(layout_.blocks.size());
     if (!options_.unshared) {
       const std::uint64_t type = typed ? static_cast<std::uint64_t>(block.saved) + 1 : 0;
-      const std::uint64_t key = std::uint64_t{block.storage} << 32 | device << 8 | type;
+      const std::uint64_t cast = block.is_cast() ? static_cast<std::uint64_t>(block.dtype) + 1 : 0;
+      const std::uint64_t key =
+          std::uint64_t{block.storage} << 32 | device << 12 | cast << 6 | type;
       id = shared_.try_emplace(key, id).first->second;
     }
     layout_.of_reference.push_back(id);
@@ -68,23 +70,28 @@ class LayoutBuilder {
   Layout finish() { return std::move(layout_); }
 
  private:
-  DeviceTraits traits_of(std::uint32_t device) const {
-    return device < options_.traits.size() ? options_.traits[device] : DeviceTraits();
+  const DeviceTraits& traits_of(std::uint32_t device) const {
+    return device < options_.traits.size() ? options_.traits[device] : default_traits_;
   }
 
   bool is_big_endian(const Block& block) const {
     return manifest_.storages[block.storage].big_endian && block.size_bytes != 0;
   }
 
+  DType dtype_for(std::uint32_t tensor, std::uint32_t device) const {
+    const DType saved = manifest_.tensors[tensor].dtype;
+    if (!options_.cast || !is_cast_source(saved)) return saved;
+    if (options_.casts_all || !manifest_.keeps_dtype(tensor)) return *options_.cast;
+    return std::ranges::count(traits_of(device).lacks, saved) == 0 ? saved : DType::float32;
+  }
+
   Block block_for(const Reference& reference, std::uint32_t device) const {
     const bool used = reference.users != 0;
     const DType saved = used ? manifest_.tensors[reference.first_user].dtype : reference.dtype;
-    const bool cast = options_.cast && used && is_cast_source(saved) &&
-                      reference.role != Role::quantization_parameter;
     return {.storage = reference.storage,
             .device = device,
             .saved = saved,
-            .dtype = cast ? *options_.cast : saved,
+            .dtype = used ? dtype_for(reference.first_user, device) : saved,
             .size_bytes = manifest_.storages[reference.storage].extent.size_bytes};
   }
 
@@ -119,6 +126,7 @@ class LayoutBuilder {
 
   const Manifest& manifest_;
   const LayoutOptions& options_;
+  DeviceTraits default_traits_;
   Layout layout_;
   std::pmr::monotonic_buffer_resource nodes_;
   std::pmr::unordered_map<std::uint64_t, std::uint32_t> shared_{&nodes_};
@@ -145,7 +153,9 @@ std::optional<Block> block_of_plain_tensor(const Manifest& manifest, std::uint32
   if (reference.users != 1 || !is_contiguous(manifest.shape(dense), manifest.strides(dense))) {
     return std::nullopt;
   }
-  return LayoutBuilder(manifest, {.cast = cast}).block_alone(reference);
+  Block block = LayoutBuilder(manifest, {.cast = cast}).block_alone(reference);
+  block.sole_tensor = tensor;
+  return block;
 }
 
 }  // namespace tensorlift

@@ -31,14 +31,16 @@ struct Block {
 };
 
 struct DeviceTraits {
-  bool typed = false;        // Its memory cannot be viewed as another dtype.
-  bool holds_sparse = true;  // If not, sparse tensors go to the CPU.
+  bool typed = false;          // Its memory cannot be viewed as another dtype.
+  bool holds_sparse = true;    // If not, sparse tensors go to the CPU.
+  std::vector<DType> lacks{};  // What a cast would leave in one of these becomes float32.
 };
 
 struct LayoutOptions {
   std::optional<DType> cast{};
   bool unshared = false;  // Each reference gets a block of its own, of just the bytes it uses.
   std::vector<DeviceTraits> traits{};  // For each destination; the rest have the defaults.
+  bool casts_all = false;  // Step counts and scales too, as for a destination that has its dtype.
 };
 
 struct Layout {

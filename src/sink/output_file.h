@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "tensorlift/source.h"
 
@@ -27,16 +29,35 @@ class OutputFile {
   // What has been written so far.
   virtual std::shared_ptr<Source> read_back() const = 0;
 
+  // For several replacements that are committed together. `flush` does the slow part of a commit
+  // ahead of it. `set_aside` also keeps the file under a hidden name, which outlives a killed
+  // process, and frees its descriptor where those are scarce. Only these and `commit` may follow.
+  virtual void flush() {}
+
+  virtual void set_aside() {}
+
   // Makes a replacement durable, then gives it its name in one step. Does nothing to other files.
   // No other call may follow.
   virtual void commit() = 0;
 };
 
 // A new file that takes the place, and the permissions, of `path` when it is committed. Until then
-// `path` is untouched, and the new file vanishes if it is destroyed.
+// `path` is untouched, and the new file vanishes if it is destroyed. A symbolic link is followed,
+// even to a file that does not exist yet.
 std::unique_ptr<OutputFile> replace_file(const std::filesystem::path& path);
 
 // Writes to an open regular file. The descriptor is taken as `open_descriptor` takes it.
 std::unique_ptr<OutputFile> write_descriptor(int descriptor, std::string name);
+
+// Of a symbolic link, it removes the link.
+void remove_file(const std::filesystem::path& path);
+
+// Equal for all the names of one file. Empty unless `path` leads to a regular file.
+using FileId = std::pair<std::uint64_t, std::uint64_t>;
+std::optional<FileId> identify_file(const std::filesystem::path& path);
+
+// Ctrl-C, and other polite requests to end the process, wait until this thread drops the result.
+// On Linux that holds unless another thread of the program takes the signal.
+std::shared_ptr<void> defer_interrupts();
 
 }  // namespace tensorlift

@@ -103,13 +103,16 @@ std::shared_ptr<const Manifest> slice_manifest(const std::shared_ptr<const Manif
   sliced->format = Format::safetensors;
   sliced->sources = whole->sources;
   std::vector<NodeId> items;
+  std::vector<bool> kept;
   naming_file(whole->name, [&] {
     for (const Slice& slice : slices) {
       items.push_back(sliced->graph.add_text(pickle::Kind::string, slice.name));
       items.push_back(add_slice(*sliced, *whole, slice));
+      kept.push_back(whole->keeps_dtype(whole->index().tensor(slice.name).dense));
     }
   });
   set_root_dict(*sliced, items);
+  sliced->set_kept_dtypes(std::move(kept));
   return sliced;
 }
 

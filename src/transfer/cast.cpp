@@ -110,6 +110,63 @@ void cast_from(std::span<const std::byte> in, std::byte* out, DType to, const De
   }
 }
 
+void cast_elements(std::span<const std::byte> in, DType from, std::byte* out, DType to) {
+  switch (from) {
+    case DType::float64:
+      if (to != DType::float32) return cast_from<double>(in, out, to, round_to_odd);
+      return cast_from<double>(in, out, to, [](double value) { return static_cast<float>(value); });
+    case DType::float32: return cast_from<float>(in, out, to, [](float value) { return value; });
+    case DType::float16:
+      return cast_from<U16>(in, out, to, [](U16 value) { return from_float16(value); });
+    case DType::bfloat16:
+      return cast_from<U16>(in, out, to, [](U16 value) { return real(U32{value} << 16); });
+    default: break;
+  }
+  std::array<float, 256> values{};
+  for (std::size_t code = 0; code < values.size(); ++code) {
+    values[code] = decode_float8(static_cast<U8>(code), from);
+  }
+  cast_from<U8>(in, out, to, [&](U8 code) { return values[code]; });
+}
+
+bool can_overflow(DType from, DType to) {
+  switch (from) {
+    case DType::float64: return true;
+    case DType::float32: return element_bytes(to) == 2;
+    case DType::bfloat16:
+    case DType::float8_e5m3fnu:
+    case DType::float8_e8m0fnu: return to == DType::float16;
+    default: return false;
+  }
+}
+
+// Half a step above the largest finite value: from there on, the nearest is infinity.
+double least_overflowing(DType to) {
+  switch (to) {
+    case DType::float16: return 0x1.ffep15;
+    case DType::bfloat16: return 0x1.ffp127;
+    case DType::float32: return 0x1.ffffffp127;
+    default: return std::numeric_limits<double>::infinity();
+  }
+}
+
+// With no early exit, so that it vectorises.
+template <class Bits>
+bool has_magnitude(const std::byte* values, std::size_t count, Bits magnitude) {
+  constexpr Bits kUnsigned = std::numeric_limits<Bits>::max() >> 1;
+  Bits found = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const Bits value = load_unaligned<Bits>(values + (i * sizeof(Bits))) & kUnsigned;
+    found |= value == magnitude ? std::numeric_limits<Bits>::max() : Bits{0};
+  }
+  return found != 0;
+}
+
+bool has_infinity(const std::byte* values, std::size_t count, DType dtype) {
+  if (dtype == DType::float32) return has_magnitude(values, count, kInfinity);
+  return has_magnitude<U16>(values, count, dtype == DType::float16 ? 0x7c00 : 0x7f80);
+}
+
 template <std::size_t Width>
 void reverse_each(std::span<std::byte> bytes) {
   for (std::size_t at = 0; at + Width <= bytes.size(); at += Width) {
@@ -128,28 +185,47 @@ void swap_bytes(std::span<std::byte> bytes, DType dtype) {
   }
 }
 
-void cast(std::span<const std::byte> in, DType from, std::byte* out, DType to) {
-  if (from == DType::float32 && to == DType::bfloat16) {
-    const std::size_t done = cast_front_to_bfloat16(in, out);
-    in = in.subspan(done);
-    out += done / 2;
+bool cast(std::span<const std::byte> in, DType from, std::byte* out, DType to) {
+  CastFront front;
+  if (from == DType::float32 && to == DType::bfloat16) front = cast_front_to_bfloat16(in, out);
+  in = in.subspan(front.size_bytes);
+  out += front.size_bytes / 2;
+  if (!can_overflow(from, to)) {
+    cast_elements(in, from, out, to);
+    return false;
   }
-  switch (from) {
-    case DType::float64:
-      if (to != DType::float32) return cast_from<double>(in, out, to, round_to_odd);
-      return cast_from<double>(in, out, to, [](double value) { return static_cast<float>(value); });
-    case DType::float32: return cast_from<float>(in, out, to, [](float value) { return value; });
-    case DType::float16:
-      return cast_from<U16>(in, out, to, [](U16 value) { return from_float16(value); });
-    case DType::bfloat16:
-      return cast_from<U16>(in, out, to, [](U16 value) { return real(U32{value} << 16); });
-    default: break;
+  // In steps, so that the search finds the results in the first-level cache.
+  constexpr std::size_t kStepElements = 4096;
+  const std::size_t width = element_bytes(from);
+  bool found = front.has_infinity;
+  while (in.size() >= width) {
+    const std::size_t count = std::min(kStepElements, in.size() / width);
+    cast_elements(in.first(count * width), from, out, to);
+    found = found || has_infinity(out, count, to);
+    in = in.subspan(count * width);
+    out += count * element_bytes(to);
   }
-  std::array<float, 256> values{};
-  for (std::size_t code = 0; code < values.size(); ++code) {
-    values[code] = decode_float8(static_cast<U8>(code), from);
+  return found;
+}
+
+bool overflows(std::span<const std::byte> in, DType from, DType to) {
+  const double limit = least_overflowing(to);
+  const std::size_t width = element_bytes(from);
+  std::array<double, 2048> values{};
+  while (in.size() >= width) {
+    const auto part = std::span(values).first(std::min(values.size(), in.size() / width));
+    if (from == DType::float64) {
+      std::memcpy(part.data(), in.data(), part.size_bytes());
+    } else {
+      cast_elements(in.first(part.size() * width), from, std::as_writable_bytes(part).data(),
+                    DType::float64);
+    }
+    if (std::ranges::any_of(
+            part, [limit](double value) { return std::abs(value) >= limit && !std::isinf(value); }))
+      return true;
+    in = in.subspan(part.size() * width);
   }
-  cast_from<U8>(in, out, to, [&](U8 code) { return values[code]; });
+  return false;
 }
 
 }  // namespace tensorlift

@@ -3,8 +3,8 @@
 
 namespace tensorlift {
 
-std::size_t cast_front_to_bfloat16(std::span<const std::byte> /*in*/, std::byte* /*out*/) {
-  return 0;
+CastFront cast_front_to_bfloat16(std::span<const std::byte> /*in*/, std::byte* /*out*/) {
+  return {};
 }
 
 }  // namespace tensorlift

@@ -17,23 +17,26 @@ constexpr std::size_t kWideBytes = 2 * sizeof(__m256);
                             _mm256_castps_si256(_mm256_cmp_ps(values, values, _CMP_UNORD_Q)));
 }
 
-[[gnu::target("avx2")]] void all_to_bfloat16(std::span<const std::byte> in, std::byte* out) {
+// Returns whether any result is infinite.
+[[gnu::target("avx2")]] bool all_to_bfloat16(std::span<const std::byte> in, std::byte* out) {
+  __m256i infinite = _mm256_setzero_si256();
   for (std::size_t at = 0; at < in.size(); at += kWideBytes) {
     const __m256i packed = _mm256_packus_epi32(round_to_bfloat16(&in[at]),
                                                round_to_bfloat16(&in[at + sizeof(__m256)]));
     // Packing works within each half of a register, and so interleaves its two operands.
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + (at / 2)),
                         _mm256_permute4x64_epi64(packed, 0xd8));
+    infinite |= _mm256_cmpeq_epi16(packed & _mm256_set1_epi16(0x7fff), _mm256_set1_epi16(0x7f80));
   }
+  return _mm256_movemask_epi8(infinite) != 0;
 }
 
 }  // namespace
 
-std::size_t cast_front_to_bfloat16(std::span<const std::byte> in, std::byte* out) {
-  if (!__builtin_cpu_supports("avx2")) return 0;
+CastFront cast_front_to_bfloat16(std::span<const std::byte> in, std::byte* out) {
+  if (!__builtin_cpu_supports("avx2")) return {};
   const std::size_t size_bytes = in.size() - (in.size() % kWideBytes);
-  all_to_bfloat16(in.first(size_bytes), out);
-  return size_bytes;
+  return {size_bytes, all_to_bfloat16(in.first(size_bytes), out)};
 }
 
 }  // namespace tensorlift

@@ -8,6 +8,7 @@
 
 #include "manifest/index.h"
 #include "plan/plan.h"
+#include "transfer/overflow.h"
 #include "transfer/worker_group.h"
 
 namespace tensorlift {
@@ -20,6 +21,7 @@ struct TransferContext {
   bool verify;
   // For each block, if buffers are to be compared with the file instead of filled.
   std::span<std::atomic<bool>> differs;
+  OverflowLog* overflows;  // May be null.
   std::vector<std::uint32_t> span_crcs = std::vector<std::uint32_t>(plan.spans.size());
   std::atomic<std::uint64_t> done_bytes = 0;
   std::atomic<std::uint64_t> direct_bytes = 0;

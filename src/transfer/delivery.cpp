@@ -69,7 +69,9 @@ void Delivery::put(std::uint32_t block, std::uint64_t block_offset, std::span<st
     return;
   }
   if (info.is_cast()) {
-    cast(bytes, info.saved, out, info.dtype);
+    if (cast(bytes, info.saved, out, info.dtype) && context_.overflows != nullptr) {
+      context_.overflows->examine(info, block_offset, bytes);
+    }
   } else if (!in_slot) {
     std::memcpy(out, bytes.data(), size_bytes);
   }

@@ -91,14 +91,15 @@ void check_sources(const Plan& plan) {
 
 TransferStats run(const Manifest& manifest, std::span<const Block> blocks,
                   std::span<const Buffer> buffers, std::span<Device* const> devices,
-                  const TransferOptions& options, std::span<std::atomic<bool>> differs) {
+                  const TransferOptions& options, std::span<std::atomic<bool>> differs,
+                  OverflowLog* overflows) {
   const Plan plan = make_plan(manifest, blocks, options, !differs.empty());
   prepare_buffers(blocks, buffers, devices, differs.empty());
   const auto report = [&](std::uint64_t done_bytes) {
     if (options.progress) options.progress(done_bytes, plan.total_bytes);
   };
   report(0);
-  TransferContext context{manifest, blocks, buffers, plan, options.verify, differs};
+  TransferContext context{manifest, blocks, buffers, plan, options.verify, differs, overflows};
   std::vector<std::atomic<std::size_t>> next_jobs(plan.job_lists.size());
   context.group.run([&](unsigned number) { work(context, devices, next_jobs, number); },
                     [&] { report(context.done_bytes); });
@@ -115,8 +116,8 @@ TransferStats run(const Manifest& manifest, std::span<const Block> blocks,
 
 TransferStats transfer(const Manifest& manifest, std::span<const Block> blocks,
                        std::span<const Buffer> buffers, std::span<Device* const> devices,
-                       const TransferOptions& options) {
-  return run(manifest, blocks, buffers, devices, options, {});
+                       const TransferOptions& options, OverflowLog* overflows) {
+  return run(manifest, blocks, buffers, devices, options, {}, overflows);
 }
 
 std::vector<bool> find_differences(const Manifest& manifest, std::span<const Block> blocks,
@@ -124,7 +125,7 @@ std::vector<bool> find_differences(const Manifest& manifest, std::span<const Blo
                                    std::span<Device* const> devices,
                                    const TransferOptions& options) {
   std::vector<std::atomic<bool>> differs(blocks.size());
-  run(manifest, blocks, buffers, devices, options, differs);
+  run(manifest, blocks, buffers, devices, options, differs, nullptr);
   return {differs.begin(), differs.end()};
 }
 

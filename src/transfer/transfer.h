@@ -6,6 +6,7 @@
 
 #include "placement/layout.h"
 #include "tensorlift/checkpoint.h"
+#include "transfer/overflow.h"
 
 namespace tensorlift {
 
@@ -13,7 +14,7 @@ namespace tensorlift {
 // checked and dropped. Blocks until all is done; when it throws, no copy is in flight.
 TransferStats transfer(const Manifest& manifest, std::span<const Block> blocks,
                        std::span<const Buffer> buffers, std::span<Device* const> devices,
-                       const TransferOptions& options);
+                       const TransferOptions& options, OverflowLog* overflows = nullptr);
 
 // Writes nothing, and says of each buffer whether `transfer` would have changed it.
 std::vector<bool> find_differences(const Manifest& manifest, std::span<const Block> blocks,

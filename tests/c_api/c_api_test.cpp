@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <map>
 #include <mutex>
+#include <random>
 #include <stdexcept>
 #include <thread>
 
@@ -175,6 +178,25 @@ TEST_F(CApi, SelectsAndCasts) {
   ASSERT_EQ(load(), TL_OK);
   ASSERT_EQ(tl_weights_count(weights), 1U);
   EXPECT_EQ(tl_weights_tensor(weights, 0)->buffer.size_bytes, 16U);
+}
+
+TEST_F(CApi, OpensAVariantAndListsWhatOverflowed) {
+  const auto folder = std::filesystem::path(testing::TempDir()) /
+                      ("tensorlift-variant-" + std::to_string(std::random_device()()));
+  std::filesystem::create_directory(folder);
+  const std::string large("\0\0\0\x7f", 4);  // 2 to the power of 127.
+  std::ofstream(folder / "model.safetensors", std::ios::binary) << file;
+  std::ofstream(folder / "model.big.safetensors", std::ios::binary)
+      << write_checkpoint({{"fine", std::string(4, '\0')}, {"large", large}});
+  tl_checkpoint_free(std::exchange(checkpoint, nullptr));
+  ASSERT_EQ(tl_checkpoint_open_variant(folder.string().c_str(), "big", &checkpoint), TL_OK);
+  options.dtype = "float16";
+  ASSERT_EQ(load(), TL_OK);
+  ASSERT_NE(tl_weights_overflowed(weights, 0), nullptr);
+  EXPECT_STREQ(tl_weights_overflowed(weights, 0)->name, "large");
+  EXPECT_EQ(tl_weights_overflowed(weights, 1), nullptr);
+  tl_checkpoint_free(std::exchange(checkpoint, nullptr));
+  std::filesystem::remove_all(folder);
 }
 
 TEST_F(CApi, LoadsIntoTheCallersBuffers) {

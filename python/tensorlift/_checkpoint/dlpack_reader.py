@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import _native
 from .._base.errors import ArgumentError, UnsupportedError, tensor_label
+from .._base.overflow import warn_of_overflow
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._io.slicing import narrow, slices_of
@@ -70,7 +71,8 @@ class DlpackReader:
 
     def _load(self, views: list[_native.Slice], meter: ProgressMeter) -> list[Any]:
         settings, sliced = self._settings, self._checkpoint.slices(views)
-        arrays = _native.load_arrays(
+        loaded = _native.load_arrays(
             sliced, self._device, settings.cast, settings.host_budget, settings.verify, meter
         )
-        return [Array(array) for array in arrays]
+        warn_of_overflow(sliced.name, loaded.overflowed, settings.cast)
+        return [Array(array) for array in loaded.arrays]

@@ -4,7 +4,7 @@ Each tensor is given with its name in the file, and has the shape that it has th
 """
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import torch
 
 from .. import _native
 from .._base.errors import tensor_label
+from .._base.overflow import warn_of_overflow
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._devices.dtypes import as_cast_target
@@ -19,7 +20,7 @@ from .._devices.failures import device_failure
 from .._devices.route import Route
 from .._devices.routes import SCRATCH, route_for
 from .._transfer.blocks import Blocks
-from .._transfer.tensors import NamedTensors, copy_in_pieces, is_plain
+from .._transfer.tensors import NamedTensors, copy_in_pieces, is_plain, is_wrapper
 from .._transfer.views import Views
 from .torch_reader import TorchReader
 
@@ -35,6 +36,7 @@ class _Batch(NamedTuple):
     """The tensors of one device and dtype."""
 
     route: Route
+    dtype: torch.dtype
     blocks: Blocks
     alike: list[_Item]  # Laid out just as their blocks are.
     unlike: list[_Item]
@@ -42,23 +44,42 @@ class _Batch(NamedTuple):
 
 
 def fill_tensors(
-    checkpoint: _native.Checkpoint, named: NamedTensors, settings: Settings, meter: ProgressMeter
+    checkpoint: _native.Checkpoint,
+    named: NamedTensors,
+    settings: Settings,
+    meter: ProgressMeter,
+    *,
+    warns: bool = True,
 ) -> None:
-    """Overwrites each tensor with the file's, cast to its dtype."""
-    for route, blocks, alike, unlike, special in _batches(checkpoint, named, settings, meter):
+    """Overwrites each tensor with the file's, cast to its dtype.
+
+    Unless `warns` is false, it warns of the tensors in which a finite value became infinite.
+    """
+    overflowed: dict[torch.dtype, list[str]] = defaultdict(list)
+    for batch in _batches(checkpoint, named, settings, meter):
+        route, blocks, alike, unlike = batch.route, batch.blocks, batch.alike, batch.unlike
         if not route.copies_pieces:
             alike, unlike = [], alike + unlike
         blocks.load_into({item.block: item.tensor.detach() for item in alike})
 
         blocks.load(sorted({item.block for item in unlike}), by=SCRATCH)
+        names = overflowed[batch.dtype]
+        if warns:
+            names += blocks.request.take_overflowed()
         views = Views(blocks)
         for name, tensor, _, saved in unlike:
             meter(0)
             value = views.plain(saved).view(tensor.shape)  # Before torch 0.4, a scalar had an axis.
             copy_tensor(f"{checkpoint.name}: {tensor_label(name)}", tensor, value, settings)
-        for name, tensor in special:
+            if warns and _overflows(value, tensor.dtype, settings.host_budget):
+                names.append(name)
+        for name, tensor in batch.special:
             (value,) = TorchReader(checkpoint, "cpu", settings).read([name], ProgressMeter())
             copy_tensor(f"{checkpoint.name}: {tensor_label(name)}", tensor, value, settings)
+            if warns and _overflows(value, tensor.dtype, settings.host_budget):
+                names.append(name)
+    for dtype, names in overflowed.items():
+        warn_of_overflow(checkpoint.name, list(dict.fromkeys(names)), dtype)
 
 
 def find_unchanged(
@@ -66,7 +87,7 @@ def find_unchanged(
 ) -> list[torch.Tensor]:
     """The tensors that are known to hold exactly the bytes that `fill_tensors` would give them."""
     same = []
-    for route, blocks, items, _, _ in _batches(checkpoint, named, settings, meter):
+    for route, _, blocks, items, _, _ in _batches(checkpoint, named, settings, meter):
         if items:
             labels = [tensor_label(item.name) for item in items]
             spans = [route.span(item.tensor.detach()) for item in items]
@@ -87,8 +108,8 @@ def _batches(
         request = _native.Request.plain(checkpoint, [name for name, _ in members])
         request.place(_native.MapLocation("cpu"), {}, False)
         casting = dataclasses.replace(settings, cast=as_cast_target(dtype))
-        blocks = Blocks(checkpoint.name, request, [route], casting, meter)
-        batch, items = _Batch(route, blocks, [], [], []), []
+        blocks = Blocks(checkpoint.name, request, [route], casting, meter, casts_all=True)
+        batch, items = _Batch(route, dtype, blocks, [], [], []), []
         for (name, tensor), saved in zip(members, request.plain_tensors(), strict=True):
             if saved is None:
                 batch.special.append((name, tensor))
@@ -106,6 +127,25 @@ def _is_alike(item: _Item, blocks: Blocks) -> bool:
     if spec.shape is None or not is_plain(tensor) or tensor.dtype != blocks.dtype(item.block):
         return False
     return tensor.is_contiguous() if spec.strides is None else tensor.stride() == spec.strides
+
+
+def _overflows(value: torch.Tensor, dtype: torch.dtype, host_budget: int) -> bool:
+    """For the casts that torch does and the engine does not, such as to float8 or from integers."""
+    if value.dtype == dtype or not (dtype.is_floating_point or dtype.is_complex):
+        return False
+    if value.is_meta or value.is_quantized or value.is_nested or is_wrapper(value):
+        return False
+    if value.layout != torch.strided:
+        value = (value.coalesce() if value.is_sparse else value).values()
+    wide = torch.complex128 if value.is_complex() or dtype.is_complex else torch.float64
+    pieces = [value]
+    while pieces:
+        piece = pieces.pop()
+        if piece.numel() * wide.itemsize * 8 > host_budget:
+            pieces += piece.chunk(2, piece.shape.index(max(piece.shape)))
+        elif (piece.to(dtype).to(wide).isinf() & piece.to(wide).isfinite()).any():
+            return True
+    return False
 
 
 def copy_tensor(label: str, tensor: torch.Tensor, value: torch.Tensor, settings: Settings) -> None:

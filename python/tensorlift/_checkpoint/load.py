@@ -38,6 +38,7 @@ def load(
     device_map: Mapping[str, DeviceLike] | None = None,
     bookkeeping_on_cpu: bool = False,
     storage_options: StorageOptions = None,
+    variant: str | None = None,
     **pickle_load_args: Any,
 ) -> Any:
     """Loads a checkpoint as torch.load does, straight onto its devices.
@@ -51,7 +52,7 @@ def load(
         weights_only: True, the default, runs nothing from the file.
         mmap: Gives CPU tensors that are lazy, private views of the file, with no checksum.
         device: The one device for everything, in place of `map_location`.
-        dtype: Casts floating tensors on the way.
+        dtype: Casts floating tensors on the way, but not step counts or quantization scales.
         keys: The names to load, each with all below it; or a predicate over tensors' names.
         host_budget: Host RAM for staging, in bytes or as text such as "256MiB". 64 MiB by default.
         verify: Checks each record's CRC-32, where the file has one.
@@ -59,6 +60,7 @@ def load(
         device_map: Devices by tensor name or dotted prefix. The rest follow `map_location`.
         bookkeeping_on_cpu: Leaves RNG state and optimizer `step` counters on the CPU.
         storage_options: For a URL: the arguments of its fsspec file system.
+        variant: For a folder: "fp16" chooses `model.fp16.safetensors`, and so on.
         **pickle_load_args: For the unpickler. Safe mode takes `encoding` and `errors`.
 
     Unlike `torch.load` before torch 2.6, it refuses a file that holds objects of your own classes.
@@ -80,7 +82,7 @@ def load(
     cpu_route = MMAP if wants_mmap(mmap) else HOST
 
     def run() -> Any:
-        opened = OpenedCheckpoint(f, settings.verify, storage_options)
+        opened = OpenedCheckpoint(f, settings.verify, storage_options, variant)
         placement = Placement(
             opened.checkpoint, map_location, device_map, bookkeeping_on_cpu, cpu_route
         )

@@ -7,6 +7,7 @@ import numpy
 
 from .. import _native
 from .._base.errors import UnsupportedError, tensor_label
+from .._base.overflow import warn_of_overflow
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._io.slicing import narrow, slices_of
@@ -17,6 +18,7 @@ _DTYPES = frozenset(
         *("float16", "float32", "float64", "complex64", "complex128", "bool"),
     )
 )
+_LACKED = [dtype for name, dtype in _native.dtypes().items() if name not in _DTYPES]
 
 
 class NumpyReader:
@@ -33,7 +35,8 @@ class NumpyReader:
         if found is None or (dtype := found.dtype.name) not in _DTYPES:
             return self._read_any(self._checkpoint, name, ProgressMeter())
         array = numpy.empty(found.shape, dtype)
-        self._plain.fill(found, self._cpu, array.ctypes.data)
+        if self._plain.fill(found, self._cpu, array.ctypes.data):
+            warn_of_overflow(self._checkpoint.name, [name], found.dtype)
         return array
 
     def read(self, names: list[str], meter: ProgressMeter) -> list[Any]:
@@ -58,7 +61,7 @@ class NumpyReader:
         if tensor is None:
             raise UnsupportedError(f"{label} is not a plain dense tensor, so NumPy cannot hold it")
         request.place(_native.MapLocation("cpu"), {}, False)
-        traits = _native.DeviceTraits(has_storage=False, holds_sparse=True)
+        traits = _native.DeviceTraits(has_storage=False, holds_sparse=True, lacks=_LACKED)
         (spec,) = request.lay_out(settings.cast, True, [traits])
         dtype, width = spec.dtype.name, spec.dtype.size_bytes
         if dtype not in _DTYPES:
@@ -68,6 +71,7 @@ class NumpyReader:
         flat = numpy.empty(-(-spec.size_bytes // width), dtype)
         batch = _native.Batch([0], self._cpu, [flat.ctypes.data])
         request.fill([batch], settings.host_budget, settings.verify, meter)
+        warn_of_overflow(checkpoint.name, request.take_overflowed(), spec.dtype)
         if 0 in tensor.shape:
             return numpy.empty(tensor.shape, dtype)
         start_bytes = request.reference(tensor.reference).start_bytes

@@ -40,8 +40,8 @@ class Slice:
         self._file, self._name, self._dtype, self._shape = file, name, dtype, shape
 
     def get_shape(self) -> list[int]:
-        """The shape of the whole tensor."""
-        return list(self._shape)
+        """The shape of the whole tensor. As in safetensors, it counts float4 values, not pairs."""
+        return _native.header_shape(self._dtype, self._shape)
 
     def get_dtype(self) -> str:
         """The saved dtype's code in safetensors, or its torch name if it has none."""
@@ -61,7 +61,7 @@ class safe_open:
         framework: "pt" or "torch"; or, without torch, "np" or "numpy", or "dlpack" for arrays
             that the `from_dlpack` of JAX, CuPy and others takes.
         device: Where tensors go.
-        dtype, host_budget, verify, storage_options: As for `tensorlift.load`.
+        dtype, host_budget, verify, storage_options, variant: As for `tensorlift.load`.
         filename: safetensors' name for `f`.
         backend: Accepted from callers of safetensors, and has no effect.
 
@@ -88,12 +88,13 @@ class safe_open:
         host_budget: int | str | None = None,
         verify: bool = True,
         storage_options: StorageOptions = None,
+        variant: str | None = None,
         filename: FileLike | None = None,
         backend: str | None = None,
     ) -> None:
         settings = dataclasses.replace(make_settings(host_budget, verify, dtype), unshared=True)
         source: Any = filename if f is None else f
-        checkpoint = OpenedCheckpoint(source, settings.verify, storage_options).checkpoint
+        checkpoint = OpenedCheckpoint(source, settings.verify, storage_options, variant).checkpoint
         self._name = checkpoint.name
         self._batch_bytes = settings.host_budget // 4
         self._metadata = checkpoint.metadata()
@@ -137,7 +138,7 @@ class safe_open:
     def metadata(self) -> dict[str, str] | None:
         """The text that a safetensors file holds beside its tensors, or None."""
         self._open_reader()
-        return dict(self._metadata) or None
+        return None if self._metadata is None else dict(self._metadata)
 
     def get_tensor(self, name: str) -> Any:
         """Reads one tensor onto the device."""

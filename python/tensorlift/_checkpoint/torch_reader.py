@@ -7,6 +7,7 @@ import torch
 
 from .. import _native
 from .._base.errors import tensor_label
+from .._base.overflow import warn_of_overflow
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._devices.dtypes import TORCH_DTYPES
@@ -60,7 +61,8 @@ class TorchReader:
         if type(tensor) is not torch.Tensor or tensor.device != device:  # A torch mode is at work.
             return None
         self._empties[dtype] = empty
-        self._plain.fill(found, route.engine_device(), tensor.data_ptr())
+        if self._plain.fill(found, route.engine_device(), tensor.data_ptr()):
+            warn_of_overflow(self._checkpoint.name, [name], dtype)
         return tensor
 
     def read(self, names: list[str], meter: ProgressMeter) -> list[Any]:

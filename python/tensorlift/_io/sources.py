@@ -21,16 +21,28 @@ StorageOptions: TypeAlias = Mapping[str, Any] | None
 class OpenedCheckpoint:
     """A checkpoint, and the way to leave its file object where torch.load would."""
 
-    def __init__(self, f: FileLike, verify: bool, storage_options: StorageOptions = None) -> None:
+    def __init__(
+        self,
+        f: FileLike,
+        verify: bool,
+        storage_options: StorageOptions = None,
+        variant: str | None = None,
+    ) -> None:
+        if not isinstance(variant, str | None):
+            raise TypeError(f'variant is text such as "fp16", not {variant!r}')
         self._stream: tuple[Any, int] | None = None
         self.is_file = isinstance(f, str | bytes | os.PathLike) or _is_plain_file(f)
         if isinstance(f, str) and is_url(f):
             self.is_file = False
+            if variant:
+                raise ArgumentError(f"{name_of(f)}: at a URL, name the variant's file or index")
             self.checkpoint = open_url(f, storage_options, verify)
         elif storage_options:
             raise ArgumentError("storage_options is for a URL")
         elif isinstance(f, str | bytes | os.PathLike):
-            self.checkpoint = _open_path(os.fsdecode(f), verify)
+            self.checkpoint = _open_path(os.fsdecode(f), verify, variant)
+        elif variant:
+            raise ArgumentError(f"{name_of(f)}: a variant needs the path of a folder")
         elif isinstance(f, io.TextIOBase):
             raise TypeError('the file is open in text mode; open it with "rb"')
         elif not hasattr(f, "read"):
@@ -48,13 +60,15 @@ class OpenedCheckpoint:
             stream.seek(start + self.checkpoint.end_offset)
 
 
-def _open_path(path: str, verify: bool) -> _native.Checkpoint:
+def _open_path(path: str, verify: bool, variant: str | None) -> _native.Checkpoint:
     # Opened and read here, so that Ctrl-C can end the wait for its writer.
     if _native.is_pipe(path):
+        if variant:
+            raise ArgumentError(f"{path}: a variant needs the path of a folder")
         with open(path, "rb") as pipe:
             return _native.open_stream(pipe.read, path, verify)
     os.stat(path)  # For Python's own error, which has a `filename`.
-    return _native.open_path(path, verify)
+    return _native.open_path(path, verify, variant)
 
 
 def name_of(stream: Any) -> str:

@@ -58,6 +58,7 @@ class Rebuilder:
         self._checked = checked
         cast = views.blocks.settings.cast
         self._cast: torch.dtype | None = None if cast is None else TORCH_DTYPES[cast]
+        self._wrapper_devices = iter(views.blocks.request.wrapper_devices())
 
     def find(self, module: str, name: str) -> Any:
         """What replaces a global, or None."""
@@ -204,7 +205,8 @@ class Rebuilder:
 
     def wrapper_subclass(self, cls: type, dtype: torch.dtype, *arguments: Any) -> Any:
         shape, strides, offset, layout, saved, requires_grad = arguments
-        device = self._placement.route_of_tag(str(saved)).device
+        placement, named = self._placement, next(self._wrapper_devices, "")
+        device = (placement.route(named) if named else placement.route_of_tag(str(saved))).device
         return private.rebuild_wrapper_subclass(
             cls, self._after_cast(dtype), shape, strides, offset, layout, device, requires_grad
         )
@@ -213,7 +215,8 @@ class Rebuilder:
         self, data: torch.Tensor, dtype: torch.dtype, _saved: str, requires_grad: bool
     ) -> torch.Tensor:
         """The core has placed `data` as if it had been saved from that device."""
-        dtype = self._after_cast(dtype)
+        is_spared = self._after_cast(data.dtype) != data.dtype
+        dtype = data.dtype if is_spared else self._after_cast(dtype)
         route_for(data.device).check_dtype(dtype, lambda: self.views.label(data))
         if dtype != data.dtype:
             self._refuse_expanded(data)

@@ -58,7 +58,8 @@ def _stream(to: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     array = _native.HostArray(spec, source.data_ptr(), None)
     with releasing_on_error(), torch.no_grad(), state.report.timing("move", "tensors") as row:
         checkpoint = _native.open_arrays([array], None, "a file-backed tensor")
-        fill_tensors(checkpoint, [("tensor", to)], state.options.settings, ProgressMeter())
+        settings = state.options.settings
+        fill_tensors(checkpoint, [("tensor", to)], settings, ProgressMeter(), warns=False)
         row.add(to.device, to.nbytes)
     return to
 

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ import torch
 from .. import _native
 from .._base.errors import UnsupportedError
 from .._base.interpreter import collector_paused
+from .._base.overflow import warn_of_overflow
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._devices.dtypes import ALLOCATED_DTYPES, TORCH_DTYPES
@@ -30,16 +31,26 @@ class Blocks:
         routes: Sequence[Route],
         settings: Settings,
         meter: ProgressMeter,
+        *,
+        casts_all: bool = False,
     ) -> None:
-        """`routes` has one for each destination that `request.place` named."""
+        """`routes` has one for each destination that `request.place` named.
+
+        A cast in the settings is that of `dtype=`. With `casts_all` it is that of `Tensor.to`,
+        which spares no tensor, and leaves it to the caller to ask `request` what overflowed.
+        """
         self.name = name
         self.request = request
         self.settings = settings
         self.keeps_sparse_on_cpu = not all(route.holds_sparse for route in routes)
         self._meter = meter
-        traits = [_native.DeviceTraits(route.has_storage, route.holds_sparse) for route in routes]
-        with collector_paused():
-            self._specs = request.lay_out(settings.cast, settings.unshared, traits)
+        self._casts_all = casts_all
+        self._specs = self._lay_out(routes, [])
+        if settings.cast is not None:
+            kept = {spec.dtype for spec in set(self._specs) if spec.dtype.is_cast_source}
+            kept.discard(settings.cast)
+            if not all(_holds(route, dtype) for route in routes for dtype in kept):
+                self._specs = self._lay_out(routes, kept)
         self._routes = list(map(routes.__getitem__, request.block_destinations()))
         self._bases: list[Any] = [None] * len(self._specs)
         self._finished: list[torch.Tensor | None] = [None] * len(self._specs)
@@ -141,6 +152,22 @@ class Blocks:
                     f"{self._routes[block].device} has no storages; load it to the CPU"
                 )
 
+    def _lay_out(
+        self, routes: Sequence[Route], kept: Collection[_native.DType]
+    ) -> list[_native.BlockSpec]:
+        """`kept` are dtypes that the cast leaves alone, and that a device may lack."""
+        traits = [
+            _native.DeviceTraits(
+                route.has_storage,
+                route.holds_sparse,
+                [dtype for dtype in kept if not _holds(route, dtype)],
+            )
+            for route in routes
+        ]
+        settings = self.settings
+        with collector_paused():
+            return self.request.lay_out(settings.cast, settings.unshared, traits, self._casts_all)
+
     def _by_route(self, blocks: Iterable[int]) -> list[tuple[Route, list[int]]]:
         groups: dict[Route, list[int]] = {}
         for route, run in itertools.groupby(blocks, self._routes.__getitem__):
@@ -201,3 +228,9 @@ class Blocks:
     def _run(self, batches: list[_native.Batch]) -> None:
         settings, meter = self.settings, self._meter
         meter.count(self.request.fill(batches, settings.host_budget, settings.verify, meter))
+        if settings.cast is not None and not self._casts_all:
+            warn_of_overflow(self.name, self.request.take_overflowed(), settings.cast)
+
+
+def _holds(route: Route, dtype: _native.DType) -> bool:
+    return TORCH_DTYPES[dtype] is not None and route.holds(TORCH_DTYPES[dtype])

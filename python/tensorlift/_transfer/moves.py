@@ -63,7 +63,7 @@ def to_device(
     source = _native.open_arrays(arrays, None if disk is None else disk.descriptor, "the module")
     request = _native.Request.root(source, None)
     request.place(_native.MapLocation(), {}, False)
-    blocks = Blocks(source.name, request, [route], settings, meter)
+    blocks = Blocks(source.name, request, [route], settings, meter, casts_all=True)
     blocks.load(range(len(blocks)))
     views = Views(blocks)
     for block, group in enumerate(streamed):

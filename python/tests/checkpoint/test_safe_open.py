@@ -242,3 +242,18 @@ def test_one_tensor_is_verified_and_its_file_is_watched(write):
             writer.write(b"more")
         with pytest.raises(tensorlift.CorruptError, match="changed"):
             file.get_tensor("head")
+
+
+@pytest.mark.parametrize(
+    ("header", "metadata"),
+    [(b"{}", None), (b'{"__metadata__":null}', None), (b'{"__metadata__":{}}', {})],
+)
+def test_empty_metadata_is_not_absent(write, header, metadata):
+    path = write(len(header).to_bytes(8, "little") + header)
+    assert tensorlift.safe_open(path).metadata() == metadata
+
+
+def test_the_shape_of_a_float4_slice_is_the_headers(write):
+    header = b'{"w":{"dtype":"F4","shape":[2,6],"data_offsets":[0,6]}}'
+    path = write(len(header).to_bytes(8, "little") + header + bytes(6))
+    assert tensorlift.safe_open(path).get_slice("w").get_shape() == [2, 6]

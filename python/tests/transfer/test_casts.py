@@ -8,6 +8,8 @@ from support.compare import assert_same
 
 import tensorlift
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*became infinite")
+
 TARGETS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 FLOAT8 = [value for name, value in vars(torch).items() if name.startswith("float8_")]
 

@@ -5,9 +5,10 @@ import io
 import pytest
 import torch
 from support.assemble import WRITERS, retagged, saved
-from support.common import diagnosis, noise
+from support.common import BOTH_MODES, diagnosis, noise
 from support.compare import assert_same
 from support.models import ABSENT_GPU, TiedNet, places, saved_from
+from torch.testing._internal.two_tensor import TwoTensor
 
 import tensorlift
 
@@ -140,3 +141,17 @@ def test_misplaced_tells_indices_apart(device, other_device):
     layer.scale = layer.scale.cpu().to(other_device)
     assert tensorlift.misplaced(layer, device) == ["scale"]
     assert tensorlift.misplaced(layer, str(other_device)) == ["weight"]
+
+
+@BOTH_MODES
+@pytest.mark.parametrize("names", [["moved"], ["moved.a", "moved.b"]], ids=["outer", "inner"])
+@pytest.mark.parametrize("keys", [None, ["moved", "last"]])
+def test_a_wrapper_subclass_goes_with_its_inner_tensors(write, allow, weights_only, names, keys):
+    allow(TwoTensor)
+    state = {name: TwoTensor(torch.ones(2), torch.ones(2)) for name in ("first", "moved", "last")}
+    device_map = dict.fromkeys(names, "meta")
+    path = write(saved(state))
+    got = tensorlift.load(path, device_map=device_map, keys=keys, weights_only=weights_only)
+    for name, wrapper in got.items():
+        devices = {tensor.device.type for tensor in (wrapper, wrapper.a, wrapper.b)}
+        assert devices == {"meta" if name == "moved" else "cpu"}

@@ -67,6 +67,7 @@ std::deque<HeaderEntry> read_header(Manifest& manifest, const Source& source, st
     if (event.path.empty()) {
       if (event.type != Type::object) corrupt("the safetensors header is not a JSON object");
     } else if (event.path[0] == std::string_view("__metadata__")) {
+      manifest.has_metadata |= event.type == Type::object;
       if (event.path.size() == 2 && event.type == Type::string) {
         manifest.metadata[event.path[1]] = event.text;
       } else if (event.path.size() > 1) {

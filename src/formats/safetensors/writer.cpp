@@ -14,22 +14,29 @@ namespace {
 
 std::string describe(const Array& array, std::uint64_t begin) {
   const std::string_view code = traits(array.dtype).safetensors_code;
-  std::vector<std::int64_t> shape = array.shape;
   const bool in_pairs = array.dtype == DType::float4_e2m1fn_x2;
-  if (code.empty() || (in_pairs && shape.empty())) {
+  if (code.empty() || (in_pairs && array.shape.empty())) {
     fail(ErrorKind::unsupported, "tensor {}: safetensors cannot hold this {} tensor",
          quote(array.name), to_string(array.dtype));
   }
   if (array.name == "__metadata__") {
     fail(ErrorKind::unsupported, "safetensors reserves the name \"__metadata__\"");
   }
-  if (in_pairs) shape.back() *= 2;
-  return fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                     json_string(array.name), code, fmt::join(shape, ","), begin,
-                     begin + array.size_bytes());
+  return fmt::format(
+      R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json_string(array.name), code,
+      fmt::join(header_shape(array.dtype, array.shape), ","), begin, begin + array.size_bytes());
 }
 
 }  // namespace
+
+std::vector<std::int64_t> header_shape(DType dtype, std::span<const std::int64_t> shape) {
+  std::vector<std::int64_t> sizes(shape.begin(), shape.end());
+  if (dtype == DType::float4_e2m1fn_x2 && !sizes.empty()) {
+    sizes.back() =
+        static_cast<std::int64_t>(checked_multiply(static_cast<std::uint64_t>(sizes.back()), 2));
+  }
+  return sizes;
+}
 
 std::vector<std::uint64_t> write_safetensors_header(
     const OutputFile& file, std::span<const Array> arrays,

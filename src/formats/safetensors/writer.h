@@ -12,6 +12,9 @@
 
 namespace tensorlift {
 
+// A header counts float4 values, where torch counts pairs of them.
+std::vector<std::int64_t> header_shape(DType dtype, std::span<const std::int64_t> shape);
+
 // Writes the header of a safetensors file, and returns where each array's data belongs.
 std::vector<std::uint64_t> write_safetensors_header(
     const OutputFile& file, std::span<const Array> arrays,

@@ -7,8 +7,8 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/json.h"
 #include "formats/readers.h"
+#include "formats/sharded/index_file.h"
 #include "manifest/arrays.h"
 
 namespace tensorlift {
@@ -16,29 +16,10 @@ namespace {
 
 using pickle::Item;
 
-using WeightMap = std::vector<std::pair<std::string, std::string>>;
-
 struct Shard {
   std::vector<std::string> names;  // In the shard's order.
   std::unordered_map<std::string, Item> items;
 };
-
-WeightMap read_weight_map(const Source& index) {
-  WeightMap map;
-  bool found = false;
-  walk_json(index, 0, index.size(), "the shard index", [&](const JsonEvent& event) {
-    if (event.path.empty() || event.path[0] != "weight_map") return;
-    if (event.path.size() == 1) {
-      found = event.type == JsonEvent::Type::object;
-    } else if (event.type == JsonEvent::Type::string) {
-      map.emplace_back(event.path[1], event.text);
-    } else {
-      corrupt("the shard of tensor {} is not a file name", quote(event.path[1]));
-    }
-  });
-  if (!found) corrupt("this is JSON, but no checkpoint: a shard index has a \"weight_map\" object");
-  return map;
-}
 
 std::string relative_shard_path(const std::string& name) {
   std::optional<std::string> path = path_inside_folder(name);

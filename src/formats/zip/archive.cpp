@@ -45,6 +45,20 @@ std::optional<U64> find_end(const Source& source, U64 window) {
   return source.size() - size + found;
 }
 
+// The last archive's offsets count from its own start. Where those before it have the same layout,
+// they lead to the first one's directory, and that archive would pass for the whole file.
+// `claimed` is where the last archive says that a record lies, and `actual` is where it does.
+void refuse_concatenation(const Source& source, U64 claimed, U64 actual) {
+  if (claimed >= actual || actual - claimed < kEndBytes) return;
+  const std::string seam = read_range(source, actual - claimed - kEndBytes,
+                                      kEndBytes + kZipSignature.size(), "the zip directory");
+  if (seam.starts_with("PK\5\6") && seam.ends_with(kZipSignature)) {
+    fail(ErrorKind::unsupported,
+         "this is several zip archives in a row, as one file of a distributed checkpoint "
+         "(torch.distributed.checkpoint) is; none of them is the whole");
+  }
+}
+
 Directory find_directory(const Source& source) {
   auto end_offset = find_end(source, kEndBytes);
   if (!end_offset) end_offset = find_end(source, kEndBytes + 0xffff);  // After it, a comment.
@@ -54,7 +68,13 @@ Directory find_directory(const Source& source) {
   if (*end_offset < kLocatorBytes) return narrow;
   const std::string locator =
       read_range(source, *end_offset - kLocatorBytes, kLocatorBytes, "the zip directory");
-  if (!locator.starts_with("PK\6\7")) return narrow;
+  if (!locator.starts_with("PK\6\7")) {
+    refuse_concatenation(source, narrow.offset + narrow.size_bytes, *end_offset);
+    return narrow;
+  }
+  if (*end_offset >= kLocatorBytes + kEnd64Bytes) {
+    refuse_concatenation(source, field<U64>(locator, 8), *end_offset - kLocatorBytes - kEnd64Bytes);
+  }
   const std::string end64 =
       read_range(source, field<U64>(locator, 8), kEnd64Bytes, "the zip directory");
   if (!end64.starts_with("PK\6\6")) corrupt("the ZIP64 directory is not where the archive says");

@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 
 #include "base/fail.h"
@@ -17,6 +18,21 @@ constexpr mode_t kNewFileMode = 0666;
 
 void check(bool succeeded, std::string_view action) {
   if (!succeeded) fail_system(errno, action);
+}
+
+// `weakly_canonical` alone stops at a link whose target does not exist.
+fs::path follow_links(const fs::path& path) {
+  constexpr int kMostLinks = 40;  // As in the kernel.
+  std::error_code failure;
+  fs::path target = fs::absolute(path, failure);
+  for (int links = 0; links < kMostLinks && !failure; ++links) {
+    target = fs::weakly_canonical(target, failure);
+    if (failure) break;
+    std::error_code absent;
+    if (!fs::is_symlink(target, absent)) return target;
+    target = target.parent_path() / fs::read_symlink(target, failure);
+  }
+  fail_system(failure ? failure.value() : ELOOP, "cannot create the file");
 }
 
 class DescriptorFile : public OutputFile {
@@ -49,9 +65,7 @@ class Replacement final : public DescriptorFile {
 
   // Apart from the constructor, so that the destructor undoes a partial set-up.
   void create() {
-    std::error_code failure;
-    target_ = fs::weakly_canonical(fs::absolute(name, failure), failure);  // Through any link.
-    if (failure) fail_system(failure.value(), "cannot create the file");
+    target_ = follow_links(name);
     struct stat old{};
     const bool exists = stat(target_.c_str(), &old) == 0;
     if (exists && S_ISDIR(old.st_mode)) fail_system(EISDIR, "cannot create the file");
@@ -75,15 +89,27 @@ class Replacement final : public DescriptorFile {
     }
   }
 
-  void commit() override {
-    naming_file(name, [this] {
-      check(fsync(file.number()) == 0, "cannot write the file");
-      if (!is_linked_) {
+  void flush() override {
+    if (!file.valid()) return;
+    naming_file(name, [this] { check(fsync(file.number()) == 0, "cannot write the file"); });
+  }
+
+  void set_aside() override {
+    flush();
+    if (!is_linked_) {
+      naming_file(name, [this] {
         check(linkat(AT_FDCWD, file.path().c_str(), AT_FDCWD, temporary_.c_str(),
                      AT_SYMLINK_FOLLOW) == 0,
               "cannot name the file");
-        is_linked_ = true;
-      }
+      });
+      is_linked_ = true;
+    }
+    file = Descriptor();
+  }
+
+  void commit() override {
+    set_aside();
+    naming_file(name, [this] {
       check(std::rename(temporary_.c_str(), target_.c_str()) == 0, "cannot replace the file");
       is_linked_ = false;
       const Descriptor folder(
@@ -111,6 +137,27 @@ std::unique_ptr<OutputFile> write_descriptor(int descriptor, std::string name) {
   Descriptor file(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
   naming_file(name, [&] { check(file.valid(), "cannot open the file"); });
   return std::make_unique<DescriptorFile>(std::move(file), std::move(name));
+}
+
+void remove_file(const fs::path& path) {
+  naming_file(path.native(), [&] {
+    check(unlink(path.c_str()) == 0 || errno == ENOENT, "cannot remove the file");
+  });
+}
+
+std::optional<FileId> identify_file(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return FileId(status.st_dev, status.st_ino);
+}
+
+std::shared_ptr<void> defer_interrupts() {
+  sigset_t deferred;
+  sigemptyset(&deferred);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) sigaddset(&deferred, signal);
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &deferred, &before);
+  return {nullptr, [before](void*) { pthread_sigmask(SIG_SETMASK, &before, nullptr); }};
 }
 
 }  // namespace tensorlift

@@ -1,5 +1,6 @@
 #include <cerrno>
 #include <cstring>
+#include <mutex>
 #include <vector>
 
 #include "base/fail.h"
@@ -81,6 +82,38 @@ std::vector<std::byte> permissions_of(const std::wstring& path) {
   return descriptor;
 }
 
+std::wstring final_path(const Handle& file) {
+  return wide_result([&](wchar_t* out, DWORD size) {
+    return GetFinalPathNameByHandleW(file.get(), out, size, 0);
+  });
+}
+
+// Only creating the file that a dangling link names tells where that is.
+std::wstring follow_dangling_link(const std::wstring& path) {
+  const DWORD attributes = GetFileAttributesW(path.c_str());
+  if (attributes == INVALID_FILE_ATTRIBUTES || (attributes & FILE_ATTRIBUTE_REPARSE_POINT) == 0)
+    return path;
+  const Handle probe(CreateFileW(path.c_str(), DELETE | FILE_READ_ATTRIBUTES, kShareAll, nullptr,
+                                 OPEN_ALWAYS, 0, nullptr));
+  const bool is_new = GetLastError() != ERROR_ALREADY_EXISTS;
+  check_windows(probe.valid(), "cannot create the file");
+  std::wstring real = final_path(probe);
+  check_windows((!is_new || mark_for_deletion(probe, true)) && !real.empty(),
+                "cannot create the file");
+  return real;
+}
+
+std::mutex& interrupts_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+// Windows calls this on a thread of its own, and then the handler that ends the process.
+BOOL WINAPI wait_for_deferral(DWORD /*event*/) {
+  const std::lock_guard lock(interrupts_mutex());
+  return FALSE;
+}
+
 class Replacement final : public HandleFile {
  public:
   explicit Replacement(const fs::path& path)
@@ -88,14 +121,31 @@ class Replacement final : public HandleFile {
     naming_file(name, [this] { create(); });
   }
 
-  void commit() override {
+  ~Replacement() override {
+    if (is_set_aside_) mark_for_deletion(file, true);
+  }
+
+  void flush() override {
     naming_file(name, [this] {
       check_windows(FlushFileBuffers(file.get()) != 0, "cannot write the file");
-      check_windows(mark_for_deletion(file, false), "cannot name the file");
+    });
+  }
+
+  void set_aside() override {
+    if (is_set_aside_) return;
+    flush();
+    naming_file(name,
+                [this] { check_windows(mark_for_deletion(file, false), "cannot name the file"); });
+    is_set_aside_ = true;
+  }
+
+  void commit() override {
+    set_aside();
+    naming_file(name, [this] {
       if (const DWORD error = take_name(); error != ERROR_SUCCESS) {
-        mark_for_deletion(file, true);
         fail_windows(error, "cannot replace the file");
       }
+      is_set_aside_ = false;
       check_windows(FlushFileBuffers(file.get()) != 0, "cannot write the folder");
       file = Handle();  // Most readers will not share a file with a writer.
     });
@@ -106,13 +156,13 @@ class Replacement final : public HandleFile {
     std::vector<std::byte> permissions;
     if (const Handle old = open_existing(target_, FILE_READ_ATTRIBUTES); old.valid()) {
       check_replaceable(old);
-      std::wstring real = wide_result([&](wchar_t* out, DWORD size) {
-        return GetFinalPathNameByHandleW(old.get(), out, size, 0);
-      });
+      std::wstring real = final_path(old);
       if (!real.empty()) target_ = std::move(real);  // Through any link.
       permissions = permissions_of(target_);
     } else if (const DWORD error = GetLastError(); error != ERROR_FILE_NOT_FOUND) {
       fail_windows(error, "cannot create the file");
+    } else {
+      target_ = follow_dangling_link(target_);
     }
     SECURITY_ATTRIBUTES security{sizeof security,
                                  permissions.empty() ? nullptr : permissions.data(), FALSE};
@@ -162,6 +212,7 @@ class Replacement final : public HandleFile {
   }
 
   std::wstring target_;
+  bool is_set_aside_ = false;
 };
 
 }  // namespace
@@ -181,6 +232,34 @@ std::unique_ptr<OutputFile> write_descriptor(int descriptor, std::string name) {
     return ours;
   });
   return std::make_unique<HandleFile>(std::move(file), std::move(name));
+}
+
+void remove_file(const fs::path& path) {
+  naming_file(path_text(path), [&] {
+    // Unlike DeleteFileW, this is granted while the file is mapped.
+    const Handle file(
+        CreateFileW(extended_path(path).c_str(), DELETE, kShareAll, nullptr, OPEN_EXISTING,
+                    FILE_FLAG_OPEN_REPARSE_POINT | FILE_FLAG_DELETE_ON_CLOSE, nullptr));
+    check_windows(file.valid() || GetLastError() == ERROR_FILE_NOT_FOUND, "cannot remove the file");
+  });
+}
+
+std::optional<FileId> identify_file(const fs::path& path) {
+  if (kind_of(path) != PathKind::file) return std::nullopt;
+  const Handle file = open_existing(extended_path(path), FILE_READ_ATTRIBUTES);
+  BY_HANDLE_FILE_INFORMATION status{};
+  if (!file.valid() || GetFileInformationByHandle(file.get(), &status) == 0) return std::nullopt;
+  return FileId(status.dwVolumeSerialNumber,
+                std::uint64_t{status.nFileIndexHigh} << 32 | status.nFileIndexLow);
+}
+
+std::shared_ptr<void> defer_interrupts() {
+  SetConsoleCtrlHandler(wait_for_deferral, TRUE);
+  interrupts_mutex().lock();
+  return {nullptr, [](void*) {
+            interrupts_mutex().unlock();
+            SetConsoleCtrlHandler(wait_for_deferral, FALSE);
+          }};
 }
 
 }  // namespace tensorlift
