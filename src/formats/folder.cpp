@@ -143,7 +143,9 @@ std::string choose_checkpoint(const std::vector<std::string>& names, std::string
          "the folder holds several checkpoints; name one of {}, or its variant",
          quote_list(files_of(candidates)));
   }
-  const bool is_indexed = !candidates.empty() && name_behind_index(candidates.begin()->second);
+  const bool is_indexed = !candidates.empty() && std::ranges::any_of(sorted, [&](const auto& name) {
+    return name_behind_index(name) == candidates.begin()->first;
+  });
   for (const std::string& name : sorted) {
     if (is_indexed || name.starts_with('.') || !looks_like_shard(name)) continue;
     // Shards of another variant, or that a single file has replaced, say nothing of that file.
