@@ -301,7 +301,7 @@ TEST_F(CApi, ServesShorterAndLongerStructs) {
   EXPECT_EQ(tl_load(checkpoint, &newer.known, &weights), TL_OK);
   tl_weights_free(weights);
   newer.added = 1;
-  EXPECT_TRUE(failed(tl_load(checkpoint, &newer.known, &weights), TL_UNSUPPORTED, "version 2"));
+  EXPECT_TRUE(failed(tl_load(checkpoint, &newer.known, &weights), TL_UNSUPPORTED, "version 3"));
 }
 
 TEST_F(CApi, ListsDevicesAndTheReasonsForAbsentOnes) {

@@ -19,7 +19,7 @@ WeightMap read_weight_map(const Source& index);
 std::string index_text(const WeightMap& weight_map, std::uint64_t total_bytes);
 
 // Stands in for an index while the files of `shards` are being replaced. It has no "weight_map", so
-// every library refuses it; with no index at all, they would go on to an older file in the folder.
+// readers refuse it; with no index at all, they would go on to an older file in the folder.
 std::string unfinished_index_text(const std::vector<std::string>& shards);
 
 // The files that an index names, finished or not, as it spells them.
