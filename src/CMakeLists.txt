@@ -11,6 +11,7 @@ add_library(tensorlift STATIC
   api/load.cpp
   api/output_checkpoint.cpp
   api/save.cpp
+  api/snapshot.cpp
   base/crc32.cpp
   base/crc32_${TENSORLIFT_CRC}.cpp
   base/dtype.cpp
@@ -50,6 +51,7 @@ add_library(tensorlift STATIC
   manifest/rebuild.cpp
   pickle/cost_meter.cpp
   pickle/graph.cpp
+  pickle/memo.cpp
   pickle/reader.cpp
   placement/advice.cpp
   placement/destinations.cpp
@@ -94,6 +96,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     platform/linux/page_cache.cpp
     platform/linux/path.cpp
     platform/linux/process.cpp
+    platform/linux/relocation.cpp
     platform/linux/scratch.cpp
     platform/linux/temporary_file.cpp
     platform/linux/threads.cpp

@@ -1,4 +1,5 @@
 // What an open checkpoint holds.
+#include "api/snapshot.h"
 #include "bindings.h"
 #include "formats/safetensors/writer.h"
 #include "manifest/index.h"
@@ -77,6 +78,13 @@ OpenCheckpoint open_slices(const OpenCheckpoint& checkpoint, const std::vector<S
   return {without_gil([&] { return slice_manifest(checkpoint.manifest, slices); })};
 }
 
+OpenCheckpoint take_snapshot(const OpenCheckpoint& checkpoint, const List<nb::str>& listed,
+                             std::uint64_t host_budget) {
+  const std::vector<std::string> names = from_strs(listed);
+  const TransferOptions options = transfer_options(host_budget, true, {});
+  return {without_gil([&] { return snapshot_manifest(*checkpoint.manifest, names, options); })};
+}
+
 }  // namespace
 
 void bind_checkpoint(nb::module_& module) {
@@ -114,6 +122,8 @@ void bind_checkpoint(nb::module_& module) {
              return names;
            })
       .def("slices", &open_slices, "slices"_a)
+      .def("snapshot", &take_snapshot, "names"_a, "host_budget"_a,
+           "Those of the tensors that can be kept: a verified load gives today's bytes, or raises.")
       .def("preserve",
            [](Self self) -> std::optional<std::vector<Memory>> {
              std::vector<Memory> guards;

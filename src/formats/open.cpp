@@ -4,6 +4,7 @@
 #include "formats/folder.h"
 #include "formats/readers.h"
 #include "platform/path.h"
+#include "source/file_source.h"
 
 namespace tensorlift {
 namespace {
@@ -43,7 +44,7 @@ std::shared_ptr<const Manifest> open_manifest(const fs::path& path, const OpenOp
   const fs::path file = is_folder ? find_checkpoint(path, options.variant) : path;
   const auto open_sibling = [&](const std::string& name) {
     const fs::path sibling = file.parent_path() / path_from_text(name).make_preferred();
-    return kind_of(sibling) == PathKind::file ? open_file(sibling) : nullptr;
+    return kind_of(sibling) == PathKind::file ? open_shard(sibling) : nullptr;
   };
   OpenOptions of_file = options;
   if (is_folder) of_file.variant.clear();

@@ -12,8 +12,9 @@ void refuse_value_count() {
 }
 
 NodeId Graph::push(Kind kind, std::size_t count, std::int64_t value) {
-  check_value_count(std::max(nodes_.size(), operands_.size() / 4));
-  nodes_.push_back({kind, static_cast<std::uint32_t>(count), value});
+  check_graph_size(nodes_.size(), operands_.size());
+  nodes_.push_back({static_cast<std::uint32_t>(kind) % (1U << kKindBits), 0,
+                    static_cast<std::uint32_t>(count), value});
   return size() - 1;
 }
 
@@ -38,9 +39,9 @@ NodeId Graph::add_edit(Kind kind, NodeId target, std::span<const NodeId> operand
   operands_.push_back(target);
   operands_.insert(operands_.end(), operands.begin(), operands.end());
   const NodeId edit = push(kind, operands.size() + 1, begin);
-  const NodeId last = nodes_[target].last_edit;
-  nodes_[last == kNone ? target : last].next_edit = edit;
-  nodes_[target].last_edit = edit;
+  const auto last = static_cast<NodeId>(nodes_[target].value >> 32);
+  nodes_[last == 0 ? target : last].next_edit = edit % (1U << kEditBits);
+  nodes_[target].value = (std::int64_t{edit} << 32) | first_operand_id(target);
   return edit;
 }
 

@@ -5,6 +5,7 @@
 // with no recursion.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -81,9 +82,28 @@ struct GlobalName {
   friend auto operator<=>(const GlobalName&, const GlobalName&) = default;
 };
 
+[[noreturn]] void refuse_value_count();
+
+// Throws `limit` if `count` values are too many.
+inline void check_value_count(std::size_t count) {
+  if (count > limits::kPickleValues) refuse_value_count();
+}
+
+inline void check_graph_size(std::size_t nodes, std::size_t operands) {
+  check_value_count(std::max(nodes, operands / 4));
+}
+
 // Views that it returns last until the next addition.
 class Graph {
  public:
+  struct Counts {
+    std::size_t nodes;
+    std::size_t operands;
+    std::size_t discarded;
+  };
+
+  Counts counts() const { return {nodes_.size(), operands_.size(), discarded_.size()}; }
+
   void reserve(std::size_t nodes, std::size_t operands) {
     nodes_.reserve(nodes);
     operands_.reserve(operands);
@@ -97,13 +117,16 @@ class Graph {
   NodeId add_edit(Kind kind, NodeId target, std::span<const NodeId> operands);
 
   // Records a value that the pickle made and threw away: making it may still have effects.
-  void discard(NodeId node) { discarded_.push_back(node); }
+  void discard(NodeId node) {
+    check_value_count(discarded_.size());
+    discarded_.push_back(node);
+  }
 
   const std::vector<NodeId>& discarded() const { return discarded_; }
 
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
 
-  Kind kind(NodeId node) const { return nodes_[node].kind; }
+  Kind kind(NodeId node) const { return static_cast<Kind>(nodes_[node].kind); }
 
   // The bits of a `real`; the value of a `boolean`, `integer` or `extension`.
   std::int64_t value(NodeId node) const { return nodes_[node].value; }
@@ -114,7 +137,7 @@ class Graph {
 
   std::span<const NodeId> operands(NodeId node) const {
     if (!has_operands(kind(node))) return {};
-    return {operands_.data() + nodes_[node].value, nodes_[node].count};
+    return {operands_.data() + first_operand_id(node), nodes_[node].count};
   }
 
   // The operands of all nodes are numbered in one series. This is the first of this node's.
@@ -123,7 +146,10 @@ class Graph {
   }
 
   // For a value, its first edit; for an edit, the next one of the same target; kNone at the end.
-  NodeId next_edit(NodeId node) const { return nodes_[node].next_edit; }
+  NodeId next_edit(NodeId node) const {
+    const NodeId edit = nodes_[node].next_edit;
+    return edit == 0 ? kNone : edit;
+  }
 
   std::optional<std::int64_t> as_integer(NodeId node) const {
     if (kind(node) != Kind::integer && kind(node) != Kind::boolean) return std::nullopt;
@@ -164,12 +190,19 @@ class Graph {
   std::vector<GlobalName> globals() const;
 
  private:
+  static constexpr unsigned kKindBits = 5;
+  static constexpr unsigned kEditBits = 32 - kKindBits;
+  static_assert(static_cast<unsigned>(Kind::set_state) < 1U << kKindBits);
+  static_assert(limits::kPickleValues < std::uint64_t{1} << kEditBits);
+
+  // Sixteen bytes, so that as many as the limit allows take 512 MiB.
   struct Node {
-    Kind kind;
-    std::uint32_t count;  // Of operands, or of bytes of text.
-    std::int64_t value;   // Or where the operands or the text begin.
-    NodeId next_edit = kNone;
-    NodeId last_edit = kNone;
+    std::uint32_t kind : kKindBits;
+    NodeId next_edit : kEditBits;  // Zero for none: an edit is never the first node.
+    std::uint32_t count;           // Of operands, or of bytes of text.
+    // Or where the text begins. In a node that can be edited, the lower half is where its operands
+    // begin, and the upper half is its last edit.
+    std::int64_t value;
   };
 
   NodeId push(Kind kind, std::size_t count, std::int64_t value);
@@ -180,12 +213,5 @@ class Graph {
   std::string text_;
   std::vector<NodeId> discarded_;
 };
-
-[[noreturn]] void refuse_value_count();
-
-// Throws `limit` if `count` values are too many.
-inline void check_value_count(std::size_t count) {
-  if (count > limits::kPickleValues) refuse_value_count();
-}
 
 }  // namespace tensorlift::pickle

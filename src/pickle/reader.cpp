@@ -4,11 +4,12 @@
 #include <array>
 #include <bit>
 #include <charconv>
-#include <map>
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "pickle/census.h"
 #include "pickle/cost_meter.h"
+#include "pickle/memo.h"
 
 namespace tensorlift::pickle {
 namespace {
@@ -38,18 +39,22 @@ enum class Op : std::uint8_t {
 
 constexpr std::uint64_t kMaxLineBytes = std::uint64_t{1} << 20;
 
+// Adds a pickle to a Graph, or to a Census.
+template <class Target>
 class Reader {
  public:
-  Reader(Cursor& cursor, Graph& graph)
-      : cursor_(cursor), graph_(graph), meter_(graph), start_(cursor.position()) {
+  Reader(Cursor& cursor, Target& graph)
+      : cursor_(cursor), graph_(graph), start_(cursor.position()) {
     small_integers_.fill(kNone);
   }
 
-  NodeId run() {
+  // Calls `after_step` after each opcode.
+  template <class Callback>
+  NodeId run(const Callback& after_step) {
     for (Op op = cursor_.take<Op>(); op != Op::stop; op = cursor_.take<Op>()) {
       step(op);
       check_size(0);
-      meter_.charge(cursor_.position() - start_);
+      after_step();
     }
     const NodeId result = pop();
     discard(stack_.size());
@@ -122,7 +127,7 @@ class Reader {
       case Op::binput: return remember(cursor_.take<U8>());
       case Op::long_binput: return remember(cursor_.take<U32>());
       case Op::put: return remember(decimal_index());
-      case Op::memoize: return remember(memo_count_);
+      case Op::memoize: return remember(memo_.size());
 
       case Op::global: return push_named_global();
       case Op::stack_global: return combine_global();
@@ -225,36 +230,17 @@ class Reader {
   }
 
   void discard(std::size_t count) {
-    for (; count > 0; --count, stack_.pop_back()) {
-      check_value_count(graph_.discarded().size());
-      graph_.discard(stack_.back());
-    }
+    for (; count > 0; --count, stack_.pop_back()) graph_.discard(stack_.back());
   }
 
-  // The memo. Picklers count upwards; the map is for any that does not.
+  // The memo.
 
-  void remember(U32 index) {
-    const NodeId node = top(1)[0];
-    check_value_count(std::max<std::size_t>(memo_count_, memo_.size()));
-    if (index == memo_.size() && sparse_memo_.empty()) {
-      memo_.push_back(node);
-      ++memo_count_;
-      return;
-    }
-    if (index >= memo_.size() && index - memo_.size() < 2 && sparse_memo_.empty()) {
-      memo_.resize(std::size_t{index} + 1, kNone);
-    }
-    NodeId& entry =
-        index < memo_.size() ? memo_[index] : sparse_memo_.try_emplace(index, kNone).first->second;
-    if (entry == kNone) ++memo_count_;
-    entry = node;
-  }
+  void remember(U32 index) { memo_.set(index, top(1)[0]); }
 
   void recall(U32 index) {
-    if (index < memo_.size() && memo_[index] != kNone) return push(memo_[index]);
-    const auto entry = sparse_memo_.find(index);
-    if (entry == sparse_memo_.end()) malformed(fmt::format("memo entry {} was never set", index));
-    push(entry->second);
+    const NodeId node = memo_.get(index);
+    if (node == kNone) malformed(fmt::format("memo entry {} was never set", index));
+    push(node);
   }
 
   // Values.
@@ -367,14 +353,11 @@ class Reader {
   }
 
   Cursor& cursor_;
-  Graph& graph_;
-  CostMeter meter_;
+  Target& graph_;
   U64 start_;
   std::vector<NodeId> stack_;
   std::vector<U32> marks_;
-  std::vector<NodeId> memo_;
-  std::map<U32, NodeId> sparse_memo_;
-  U32 memo_count_ = 0;
+  Memo memo_;
   NodeId none_ = kNone;
   NodeId true_ = kNone;
   NodeId false_ = kNone;
@@ -385,7 +368,20 @@ class Reader {
 }  // namespace
 
 NodeId read(Cursor& cursor, Graph& graph) {
-  return Reader(cursor, graph).run();
+  // A long pickle is counted before much of it is stored, so that one over the limit is refused
+  // cheaply. A state dict of 50,000 tensors is shorter than this, and is read once.
+  constexpr std::uint64_t kUncountedOpcodes = std::uint64_t{1} << 21;
+  Cursor second_pass = cursor.branch();
+  const std::uint64_t start = cursor.position();
+  const Graph::Counts before = graph.counts();
+  CostMeter meter(graph);
+  std::uint64_t opcodes = 0;
+  return Reader(cursor, graph).run([&] {
+    meter.charge(cursor.position() - start);
+    if (++opcodes != kUncountedOpcodes) return;
+    Census census(before);
+    Reader(second_pass, census).run([] {});
+  });
 }
 
 }  // namespace tensorlift::pickle

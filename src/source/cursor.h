@@ -28,14 +28,19 @@ class Cursor {
   Cursor(const Source& source, std::uint64_t begin, std::uint64_t end, std::string_view what)
       : source_(&source), next_(begin), end_(end), what_(what) {}
 
-  Cursor(std::string_view bytes, std::string_view what)
-      : window_(bytes), next_(bytes.size()), end_(bytes.size()), what_(what) {}
+  Cursor(std::string_view bytes, std::string_view what) : Cursor(bytes, bytes.size(), what) {}
 
   Cursor(const Cursor&) = delete;
   Cursor& operator=(const Cursor&) = delete;
   ~Cursor() = default;
 
   std::uint64_t position() const { return next_ - window_.size(); }
+
+  // A cursor at the same position, which moves on its own.
+  Cursor branch() const {
+    if (source_ != nullptr) return {*source_, position(), end_, what_};
+    return {window_, end_, what_};
+  }
 
   std::string_view take(std::uint64_t size_bytes) {
     if (size_bytes > window_.size()) refill(size_bytes);
@@ -56,6 +61,9 @@ class Cursor {
   void skip(std::uint64_t size_bytes, std::string_view what);
 
  private:
+  Cursor(std::string_view last_bytes, std::uint64_t end, std::string_view what)
+      : window_(last_bytes), next_(end), end_(end), what_(what) {}
+
   void refill(std::uint64_t size_bytes);
 
   const Source* source_ = nullptr;

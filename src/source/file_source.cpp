@@ -67,7 +67,7 @@ bool FileSource::read_direct(std::uint64_t offset, std::span<std::byte> out) con
 }
 
 void FileSource::check_unchanged() const {
-  if (has_changed() && !preserved_copy()) {
+  if (has_changed() && !is_preserved_since_open()) {
     corrupt("the file changed while open; wait for its writer to finish, then open it again");
   }
 }

@@ -1,5 +1,5 @@
 // What reading a file comes to on every system. Each folder of platform/ derives from it, and
-// defines `open_file` and `open_descriptor`.
+// defines `open_file`, `open_shard` and `open_descriptor`.
 #pragma once
 
 #include <atomic>
@@ -34,6 +34,8 @@ class FileSource : public Source {
 
   bool has_changed() const { return stamp() != opened_; }
 
+  bool has_changed_size() const { return stamp().size_bytes != opened_.size_bytes; }
+
  private:
   virtual FileStamp stamp() const = 0;
 
@@ -52,10 +54,18 @@ class FileSource : public Source {
   // The whole file as it was before a writer got in, if one has.
   virtual std::shared_ptr<const std::byte> preserved_copy() const { return nullptr; }
 
+  // Whether reads give the bytes that the file had when it was opened, whatever its stamp says.
+  virtual bool is_preserved_since_open() const { return false; }
+
   FileStamp opened_;
   std::uint64_t start_;
   mutable std::atomic<bool> direct_refused_;
 };
+
+// As `open_file`, for one of what may be thousands. Where the process is short of descriptors the
+// result holds none, and opens the path for each read. That throws unless it is the same file, as
+// it was. Such a source cannot be preserved.
+std::shared_ptr<Source> open_shard(const std::filesystem::path& path);
 
 // A file name that is unlikely to be taken.
 std::string temporary_name();

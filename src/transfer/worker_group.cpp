@@ -3,7 +3,6 @@
 #include <chrono>
 #include <system_error>
 
-#include "base/fail.h"
 #include "base/thread_pool.h"
 
 namespace tensorlift {
@@ -24,7 +23,12 @@ WorkerGroup::WorkerGroup(const Sizing& sizing, std::uint64_t total_bytes)
 void WorkerGroup::run(const std::function<void(unsigned)>& work,
                       const std::function<void()>& tick) {
   if (!is_threaded_) return work(0);
-  attempt([&] { start(work); });
+  bool has_started = true;
+  attempt([&] { has_started = start(work); });
+  if (!has_started) {
+    is_threaded_ = false;
+    return work(0);
+  }
   serve(tick);
   if (failure_) std::rethrow_exception(failure_);
 }
@@ -33,7 +37,7 @@ void WorkerGroup::keep_slots_for(Device& device) {
   if (!device.caps().host_addressable) budget_.preallocate(device, sizing_);
 }
 
-void WorkerGroup::start(const std::function<void(unsigned)>& work) {
+bool WorkerGroup::start(const std::function<void(unsigned)>& work) {
   const auto leave = [this] {
     const std::lock_guard lock(mutex_);
     if (--working_ == 0) changed_.notify_one();
@@ -47,12 +51,12 @@ void WorkerGroup::start(const std::function<void(unsigned)>& work) {
     const std::lock_guard lock(mutex_);
     try {
       run_on_pool([run_one, number] { run_one(number); }, leave);
-    } catch (const std::system_error& error) {
-      if (number == 0) fail_system(error.code().value(), "cannot start a thread");
-      return;  // Those that started will do all the work.
+    } catch (const std::system_error&) {
+      return number != 0;  // Those that started will do all the work.
     }
     ++working_;
   }
+  return true;
 }
 
 void WorkerGroup::serve(const std::function<void()>& tick) {

@@ -45,7 +45,8 @@ class WorkerGroup {
   void attempt(const std::function<void()>& work) noexcept;
 
  private:
-  void start(const std::function<void(unsigned)>& work);
+  // False if no thread can start.
+  bool start(const std::function<void(unsigned)>& work);
   void serve(const std::function<void()>& tick);
 
   Sizing sizing_;

@@ -19,8 +19,7 @@ from . import origins
 class Reloadable:
     """The tensors that one checkpoint holds exactly."""
 
-    checkpoint: _native.Checkpoint
-    guards: list[_native.Memory]  # Keep its bytes from being lost to a rewrite.
+    checkpoint: _native.Checkpoint  # A snapshot, which guards its files and checks their bytes.
     named: list[tuple[str, torch.Tensor]]  # By their names in the file.
     homes: list[torch.device]
 
@@ -61,23 +60,28 @@ def find_reloadable(
         ):
             candidates.setdefault(origin.checkpoint, []).append((origin.name, tensor))
 
-    found = []
-    for checkpoint, members in candidates.items():
-        shapes = {saved.name: saved.shape for saved in checkpoint.tensors()}
-        members = [(name, tensor) for name, tensor in members if shapes[name] == tensor.shape]
-        guards = checkpoint.preserve()
-        if guards is None:
-            continue
-        try:
-            same = set(map(id, find_unchanged(checkpoint, members, settings, meter)))
-        except CorruptError:  # The file has changed since the load.
-            continue
-        kept = [(name, tensor) for name, tensor in members if id(tensor) in same]
-        if kept:
-            found.append(
-                Reloadable(checkpoint, guards, kept, [tensor.device for _, tensor in kept])
-            )
-    return found
+    groups = (_matching(*item, _verifying(settings), meter) for item in candidates.items())
+    return [group for group in groups if group is not None]
+
+
+def _matching(
+    checkpoint: _native.Checkpoint, named: NamedTensors, settings: Settings, meter: ProgressMeter
+) -> Reloadable | None:
+    try:
+        names = list(dict.fromkeys(name for name, _ in named))
+        snapshot = checkpoint.snapshot(names, settings.host_budget)
+        shapes = {saved.name: saved.shape for saved in snapshot.tensors()}
+        members = [(name, tensor) for name, tensor in named if shapes.get(name) == tensor.shape]
+        same = set(map(id, find_unchanged(snapshot, members, settings, meter)))
+    except CorruptError:  # The file has changed since the load.
+        return None
+    kept = [(name, tensor) for name, tensor in members if id(tensor) in same]
+    return Reloadable(snapshot, kept, [tensor.device for _, tensor in kept]) if kept else None
+
+
+def _verifying(settings: Settings) -> Settings:
+    """Only its checksums tell a snapshot that its file has changed."""
+    return dataclasses.replace(settings, verify=True)
 
 
 def reload(group: Reloadable, settings: Settings, meter: ProgressMeter) -> Replacements:
@@ -90,5 +94,5 @@ def reload(group: Reloadable, settings: Settings, meter: ProgressMeter) -> Repla
             raise device_failure(label, home, error) from error
         pairs.append((tensor, data))
         destinations.append((name, data))
-    fill_tensors(group.checkpoint, destinations, settings, meter)
+    fill_tensors(group.checkpoint, destinations, _verifying(settings), meter)
     return pairs

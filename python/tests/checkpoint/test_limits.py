@@ -142,6 +142,43 @@ def test_an_expanded_tensor_is_not_made_dense(write, function):
     assert run_forked(job) < 32 * MIB
 
 
+VALUES = {
+    "lists": pickle.EMPTY_LIST,
+    "strings": pickle.SHORT_BINUNICODE + b"\1a",
+    "marks": pickle.MARK,
+    "memo entries": pickle.MEMOIZE,
+}
+
+
+@pytest.mark.parametrize("kind", VALUES)
+def test_too_many_values_are_counted_and_not_stored(write, kind):
+    path = write(legacy_file(Op(pickle.NONE + VALUES[kind] * (2**25 + 2))))
+
+    def job():
+        assert "values" in diagnosis(path, tensorlift.LimitError)
+
+    assert run_forked(job) < 512 * MIB
+
+
+@pytest.mark.parametrize("legacy", [False, True], ids=["zip", "legacy"])
+def test_a_pickle_long_enough_to_be_counted_loads(write, legacy):
+    values = list(range(2**21 + 9))
+    got = tensorlift.load(write(saved([values, ONE], legacy=legacy)))
+    assert got[0] == values
+    assert_same(got[1], ONE)
+
+
+def test_a_memo_in_no_order(write):
+    indices = [struct.pack("<I", at * 7919 % 10_007 * 3) for at in range(1, 10_007)]
+    puts = b"".join(
+        pickle.BININT2 + struct.pack("<H", at) + pickle.LONG_BINPUT + index + pickle.POP
+        for at, index in enumerate(indices)
+    )
+    gets = b"".join(pickle.LONG_BINGET + index for index in indices)
+    path = write(zip_file(Op(puts + pickle.MARK + gets + pickle.LIST)))
+    assert tensorlift.load(path) == list(range(len(indices)))
+
+
 def test_a_large_memo_index_costs_nothing(write):
     path = write(zip_file(Op(pickle.LONG_BINPUT + struct.pack("<I", GIB), [1])))
     assert run_forked(lambda: assert_same(tensorlift.load(path), [1])) < 32 * MIB

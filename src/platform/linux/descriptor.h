@@ -2,6 +2,8 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -33,6 +35,14 @@ class Descriptor {
 
   bool valid() const { return number_ >= 0; }
 
+  // Whether this lies in the first of so many equal parts of the descriptors that the process may
+  // have. The system gives out the lowest free one, so to keep only those leaves the rest alone.
+  bool is_in_first(unsigned parts) const {
+    rlimit limit{};
+    return getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+           static_cast<rlim_t>(number_) < limit.rlim_cur / parts;
+  }
+
   // A name for the file, whether or not it has one.
   std::string path() const { return "/proc/self/fd/" + std::to_string(number_); }
 
@@ -42,6 +52,14 @@ class Descriptor {
  private:
   int number_;
 };
+
+using FileStatus = struct stat;
+
+inline FileStatus status_of(const Descriptor& file) {
+  FileStatus status{};
+  if (fstat(file.number(), &status) != 0) fail_system(errno, "cannot examine the file");
+  return status;
+}
 
 template <class Call>
 auto retry_interrupted(const Call& call) {

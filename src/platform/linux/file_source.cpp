@@ -1,36 +1,57 @@
-#include <sys/stat.h>
-
+#include <atomic>
 #include <cerrno>
 #include <mutex>
+#include <tuple>
 
 #include "base/fail.h"
 #include "platform/linux/descriptor.h"
 #include "platform/linux/mapping.h"
 #include "platform/linux/page_cache.h"
+#include "platform/memory.h"
 #include "source/file_source.h"
 #include "source/spool.h"
 
 namespace tensorlift {
 namespace {
 
-using Status = struct stat;
-
 ssize_t read_once(const Descriptor& file, std::uint64_t offset, std::span<std::byte> out) {
   return retry_interrupted(
       [&] { return pread(file.number(), out.data(), out.size(), static_cast<off_t>(offset)); });
 }
 
-Status status_of(const Descriptor& file) {
-  Status status{};
-  if (fstat(file.number(), &status) != 0) fail_system(errno, "cannot examine the file");
-  return status;
+std::size_t read_or_throw(const Descriptor& file, std::uint64_t offset, std::span<std::byte> out) {
+  const ssize_t count = read_once(file, offset, out);
+  const int code = errno;
+  if (count < 0) fail_system(code, fmt::format("cannot read byte {}", offset));
+  return static_cast<std::size_t>(count);
+}
+
+Descriptor open_for_reading(const std::filesystem::path& path, int flags = 0) {
+  return Descriptor(
+      retry_interrupted([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC | flags); }));
+}
+
+std::uint64_t nanoseconds(const timespec& time) {
+  return (static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000) +
+         static_cast<std::uint64_t>(time.tv_nsec);
 }
 
 FileStamp stamp_of(const Descriptor& file) {
-  const Status status = status_of(file);
-  return {static_cast<std::uint64_t>(status.st_size),
-          (static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000) +
-              static_cast<std::uint64_t>(status.st_mtim.tv_nsec)};
+  const FileStatus status = status_of(file);
+  return {static_cast<std::uint64_t>(status.st_size), nanoseconds(status.st_mtim)};
+}
+
+std::shared_ptr<std::byte> map_or_copy(const Descriptor& file, std::size_t size_bytes) {
+  // Without a lease, a file this small is better read than left open to a rewrite.
+  constexpr std::size_t kMostCopiedBytes = std::size_t{256} << 10;
+  const std::shared_ptr<Mapping> mapping = map_private(file, size_bytes);
+  if (!mapping) return nullptr;
+  if (!mapping->is_safe() && size_bytes <= kMostCopiedBytes) {
+    const auto copy = std::make_shared<Pages>(size_bytes);
+    if (read_or_throw(file, 0, copy->bytes()) != size_bytes) return nullptr;
+    return {copy, copy->bytes().data()};
+  }
+  return {mapping, mapping->data};
 }
 
 class LinuxFile final : public FileSource {
@@ -39,30 +60,44 @@ class LinuxFile final : public FileSource {
       : FileSource(stamp_of(file), start, std::move(name)), file_(std::move(file)) {}
 
   std::shared_ptr<void> preserve() const override {
-    const std::lock_guard lock(preserved_mutex_);
-    std::shared_ptr<Mapping> mapping = preserved_.lock();
-    if (!mapping) {
-      mapping = map_private(file_, file_bytes());
-      if (has_changed()) return nullptr;
-      preserved_ = mapping;
-    }
-    if (mapping && !mapping->is_leased && eaccess(file_.path().c_str(), W_OK) == 0) return nullptr;
-    return mapping;
+    std::shared_ptr<Preserved> held = preserved();
+    if (held && held->mapping->is_safe()) return held;
+    const auto fresh = std::make_shared<Preserved>(Preserved{map_private(file_, file_bytes())});
+    if (!fresh->mapping || has_changed_size()) return nullptr;
+    if (!fresh->mapping->is_safe() && eaccess(file_.path().c_str(), W_OK) == 0) return nullptr;
+    fresh->is_as_opened = !has_changed();
+    // Reads see only the latest, which the guards of any other thread must therefore keep alive.
+    std::shared_ptr<Preserved> earlier;
+    const std::lock_guard lock(mappings_mutex());
+    earlier = preserved_.lock();
+    if (earlier && (earlier->mapping->is_safe() || !fresh->mapping->is_safe())) return earlier;
+    if (earlier) earlier->successor = fresh;
+    preserved_ = fresh;
+    was_preserved_ = true;
+    return fresh;
   }
 
  private:
+  struct Preserved {
+    std::shared_ptr<Mapping> mapping;
+    bool is_as_opened = false;
+    std::shared_ptr<Preserved> successor{};
+  };
+
   FileStamp stamp() const override { return stamp_of(file_); }
 
   std::size_t read_some(std::uint64_t file_offset, std::span<std::byte> out) const override {
-    const ssize_t count = read_once(file_, file_offset, out);
-    const int code = errno;
-    if (count < 0) fail_system(code, fmt::format("cannot read byte {}", file_offset));
-    return static_cast<std::size_t>(count);
+    return read_or_throw(file_, file_offset, out);
   }
 
   std::size_t read_some_direct(std::uint64_t file_offset, std::span<std::byte> out) const override {
-    std::call_once(direct_opened_, [this] { direct_ = file_.reopen(O_RDONLY | O_DIRECT); });
-    const ssize_t count = read_once(direct_, file_offset, out);
+    const auto reopen = [this] { return file_.reopen(O_RDONLY | O_DIRECT); };
+    // A second descriptor for each of many shards would leave none for their leases.
+    std::call_once(direct_opened_, [&] {
+      if (Descriptor direct = reopen(); direct.is_in_first(8)) direct_ = std::move(direct);
+    });
+    const ssize_t count = direct_.valid() ? read_once(direct_, file_offset, out)
+                                          : read_once(reopen(), file_offset, out);
     return count < 0 ? 0 : static_cast<std::size_t>(count);
   }
 
@@ -73,17 +108,23 @@ class LinuxFile final : public FileSource {
     return probe_->is_cold(file_offset, size_bytes);
   }
 
-  std::shared_ptr<std::byte> map_whole() const override {
-    const std::shared_ptr<Mapping> mapping = map_private(file_, file_bytes());
-    if (!mapping) return nullptr;
-    return {mapping, mapping->data};
-  }
+  std::shared_ptr<std::byte> map_whole() const override { return map_or_copy(file_, file_bytes()); }
 
   std::shared_ptr<const std::byte> preserved_copy() const override {
-    const std::lock_guard lock(preserved_mutex_);
-    const std::shared_ptr<Mapping> mapping = preserved_.lock();
-    if (!mapping || !mapping->has_left_file) return nullptr;
-    return {mapping, mapping->data};
+    const std::shared_ptr<Preserved> held = preserved();
+    if (!held || !held->mapping->has_left_file) return nullptr;
+    return {held, held->mapping->data};
+  }
+
+  bool is_preserved_since_open() const override {
+    const std::shared_ptr<Preserved> held = preserved();
+    return held && held->is_as_opened && held->mapping->is_safe();
+  }
+
+  std::shared_ptr<Preserved> preserved() const {
+    if (!was_preserved_) return nullptr;
+    const std::lock_guard lock(mappings_mutex());
+    return preserved_.lock();
   }
 
   Descriptor file_;
@@ -91,8 +132,58 @@ class LinuxFile final : public FileSource {
   mutable std::unique_ptr<PageCacheProbe> probe_;
   mutable std::once_flag direct_opened_;
   mutable Descriptor direct_;
-  mutable std::mutex preserved_mutex_;
-  mutable std::weak_ptr<Mapping> preserved_;
+  mutable std::atomic<bool> was_preserved_ = false;  // Spares other files' reads the lock.
+  mutable std::weak_ptr<Preserved> preserved_;
+};
+
+// A file that is open only while it is being read.
+class ReopenedFile final : public FileSource {
+ public:
+  ReopenedFile(const Descriptor& file, const std::filesystem::path& path)
+      : FileSource(stamp_of(file), 0, path.native()),
+        path_(std::filesystem::absolute(path)),
+        identity_(identity_of(file)) {}
+
+ private:
+  using Identity = std::tuple<dev_t, ino_t, std::uint64_t>;
+
+  // A new file often gets the number of one just deleted, and can be given its date. Nothing can
+  // set the time at which its status last changed.
+  static Identity identity_of(const Descriptor& file) {
+    const FileStatus status = status_of(file);
+    return {status.st_dev, status.st_ino, nanoseconds(status.st_ctim)};
+  }
+
+  Descriptor reopen() const {
+    Descriptor file = open_for_reading(path_, O_NONBLOCK);  // A pipe may have taken its place.
+    if (!file.valid()) fail_system(errno, "cannot open the file again");
+    if (identity_of(file) != identity_) {
+      corrupt("the file was changed or replaced while its checkpoint was open; open that again");
+    }
+    return file;
+  }
+
+  FileStamp stamp() const override { return stamp_of(reopen()); }
+
+  std::size_t read_some(std::uint64_t file_offset, std::span<std::byte> out) const override {
+    return read_or_throw(reopen(), file_offset, out);
+  }
+
+  std::size_t read_some_direct(std::uint64_t /*file_offset*/,
+                               std::span<std::byte> /*out*/) const override {
+    return 0;
+  }
+
+  bool prefers_direct(std::uint64_t /*file_offset*/, std::uint64_t /*size_bytes*/) const override {
+    return false;
+  }
+
+  std::shared_ptr<std::byte> map_whole() const override {
+    return map_or_copy(reopen(), file_bytes());
+  }
+
+  std::filesystem::path path_;
+  Identity identity_;
 };
 
 std::size_t read_pipe(const Descriptor& pipe, std::span<std::byte> out) {
@@ -119,7 +210,17 @@ std::shared_ptr<Source> adopt(Descriptor file, std::uint64_t start, std::string 
 std::shared_ptr<Source> open_file(const std::filesystem::path& path) {
   return naming_file(path.native(), [&] {
     std::string name = path.native();
-    Descriptor file(retry_interrupted([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); }));
+    return adopt(open_for_reading(path), 0, std::move(name));
+  });
+}
+
+std::shared_ptr<Source> open_shard(const std::filesystem::path& path) {
+  return naming_file(path.native(), [&]() -> std::shared_ptr<Source> {
+    std::string name = path.native();
+    Descriptor file = open_for_reading(path);
+    if (file.valid() && !file.is_in_first(2) && S_ISREG(status_of(file).st_mode)) {
+      return std::make_shared<ReopenedFile>(file, path);
+    }
     return adopt(std::move(file), 0, std::move(name));
   });
 }

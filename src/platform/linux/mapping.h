@@ -4,21 +4,33 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <mutex>
 
 #include "platform/linux/descriptor.h"
 
 namespace tensorlift {
 
 // Truncating a mapped file kills the process at its next access, and saving over a checkpoint does
-// just that. So a mapping holds a lease on its file, where the system grants one: a writer's `open`
-// then waits while the mapped bytes move into anonymous memory at the same addresses.
+// just that. So a mapping has a lease on its file, where it can: a writer's `open` then waits while
+// the mapped bytes move into anonymous memory at the same addresses.
+//
+// All mappings of one file share a lease, and one thread watches all leases. A forked child has
+// none of its parent's.
 struct Mapping {
   std::byte* data = nullptr;
-  bool is_leased = false;
+  std::atomic<bool> is_leased = false;
   std::atomic<bool> has_left_file = false;  // Set before the writer goes on.
+
+  // Whether nothing that is done to the file can change the mapped bytes.
+  bool is_safe() const { return is_leased || has_left_file; }
 };
 
-// Maps the first `size_bytes` of `file`, copy-on-write. Null if the file cannot be mapped.
+// Maps the first `size_bytes` of `file`, copy-on-write. Null if the file cannot be mapped. There is
+// no lease if the system refuses one, or if the process has no descriptor or thread to spare.
 std::shared_ptr<Mapping> map_private(const Descriptor& file, std::size_t size_bytes);
+
+// Guards what refers to mappings. A fork waits for it, so no child finds it locked. Its holder must
+// neither make nor destroy a mapping.
+std::mutex& mappings_mutex();
 
 }  // namespace tensorlift

@@ -46,7 +46,7 @@ class WindowsFile final : public FileSource {
 
   std::shared_ptr<void> preserve() const override {
     auto guard = std::make_shared<Handle>(deny_writers());
-    return guard->valid() && !has_changed() ? guard : nullptr;
+    return guard->valid() && !has_changed_size() ? guard : nullptr;
   }
 
  private:
@@ -142,6 +142,11 @@ std::shared_ptr<Source> open_file(const std::filesystem::path& path) {
     if (is_pipe_handle(file.get())) return spool_pipe(file.get(), 0, name);
     return open_handle(std::move(file), 0, name);
   });
+}
+
+// A process may have millions of handles.
+std::shared_ptr<Source> open_shard(const std::filesystem::path& path) {
+  return open_file(path);
 }
 
 std::shared_ptr<Source> open_descriptor(int descriptor, std::uint64_t start, std::string name) {
