@@ -10,7 +10,10 @@ import sysconfig
 
 from ._base.errors import Error
 
-_USAGE = "%(prog)s [--device D] [--host-budget N] [--report] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+_USAGE = (
+    "%(prog)s [--device D] [--host-budget N] [--no-verify] [--report] "
+    "(SCRIPT | -m MODULE) [ARGUMENT ...]"
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -22,6 +25,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--device", metavar="D", help='where requests for CUDA go, such as "dml"')
     parser.add_argument("--host-budget", metavar="N", help='RAM for staging, such as "256MiB"')
+    parser.add_argument(
+        "--no-verify", dest="verify", action="store_false", help="check no checksums, as in torch"
+    )
     parser.add_argument(
         "--report", action="store_true", help="at exit, print what went where, and the peak RAM"
     )
@@ -56,7 +62,7 @@ def main() -> None:
     from ._patch import patch, state  # It imports torch, which --help should not wait for.
 
     try:
-        patch(options.device, host_budget=options.host_budget)
+        patch(options.device, host_budget=options.host_budget, verify=options.verify)
     except Error as error:
         parser.exit(1, f"tensorlift: {error}\n")
     if options.report:

@@ -89,11 +89,11 @@ def _is_ours(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_FOLDER)
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warns, and points at the line that called into the package."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     level = next((level for level, frame in enumerate(frames, 1) if not _is_ours(frame)), 1)
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 @contextlib.contextmanager

@@ -3,20 +3,21 @@
 import io
 import os
 import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 
 from .. import _native
 from .._base.errors import ArgumentError, UnsupportedError, releasing_on_error, tensor_label
+from .._base.platform import system
 from .._base.progress import Progress, track_progress
 from .._base.settings import make_settings
 from .._devices.dtypes import core_dtype
 from .._devices.failures import device_failure
 from .._devices.memory import scratch_like
 from .._devices.routes import HOST, route_for
-from .._io.output import open_output
+from .._io.output import can_replace, open_output
 from .._io.sources import FileLike
 from .._objects.pickling import pickle_without_data
 from .._transfer.copy_out import plan_copies
@@ -37,7 +38,8 @@ def save(
 ) -> None:
     """Saves as torch.save does, streaming from any device within the host budget.
 
-    A path is replaced atomically and durably: a failed or killed save leaves the old file.
+    A path is replaced atomically and durably: a failed or killed save leaves the old file. One
+    that names a descriptor, such as /dev/stdout, is written into instead.
 
     Args:
         obj: Anything that pickles; for safetensors, a flat dict of dense tensors.
@@ -72,6 +74,8 @@ def save(
                 pickled, groups = pickle_without_data(obj, pickle_module, pickle_protocol)
             else:
                 groups = _packed_groups(obj, budget)
+            if path is not None and not can_replace(path):
+                check_not_mapped(path, groups)
             meter.expect(sum(group.size_bytes for group in groups))
             copies = plan_copies(groups)
             if format == "torch":
@@ -84,6 +88,18 @@ def save(
 
     with releasing_on_error():
         run()
+
+
+def check_not_mapped(path: str, groups: Sequence[StorageGroup]) -> None:
+    """For a file that is about to be written in place."""
+    spans = system.mappings_of(path)
+    for group in groups if spans else ():
+        if group.base.is_cpu and any(group.base.data_ptr() in span for span in spans):
+            raise UnsupportedError(
+                f"{_native.printable(path)}: {group.label} is mapped from this file, which cannot "
+                "be replaced, and to write into it would destroy that data; save to another path, "
+                "or load without mmap=True"
+            )
 
 
 def _packed_groups(tensors: Any, host_budget: int) -> list[StorageGroup]:

@@ -5,11 +5,13 @@ python/tests/compat tests what is assumed of each, and what stops when it is mis
 
 from .lookup import Name
 
-# Loads do without these three, by a default or by a slower way.
+# Loads do without these, by a default or by a slower way.
 _FEATURE = "tell whether a torch mode is active"
 function_mode_count = Name("torch._C._len_torch_function_stack", _FEATURE)
 dispatch_mode_count = Name("torch._C._len_torch_dispatch_stack", _FEATURE)
 privateuse1_name = Name("torch._C._get_privateuse1_backend_name", "list a renamed back end")
+detect_fake_mode = Name("torch._guards.detect_fake_mode", "see `FakeTensorMode`")
+package_registry = Name("torch.serialization._package_registry", "see registered deserializers")
 
 # Not in every release.
 empty_host_cache = Name("torch._C._host_emptyCache", "give pinned memory back")
@@ -99,6 +101,7 @@ find_builtin = Name("torch.jit._builtins._find_builtin", _FEATURE)
 builtin_table = Name("torch.jit._builtins._get_builtin_table", _FEATURE)
 
 script_load = Name("torch.jit._serialization.load", "patch torch.jit.load")
+open_archive_writer = Name("torch.serialization._open_zipfile_writer", "patch torch.save")
 parse_to = Name("torch._C._nn._parse_to", "patch `to`")
 
 _FEATURE = "keep a model's weights in files on their way to a device"

@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _native
 from .rebuild import Rebuilder
+from .saved_source import warn_if_changed
 
 
 def modern_name(module: str, name: str) -> tuple[str, str]:
@@ -120,6 +121,8 @@ def _unpickler(
 
         def persistent_load(self, identifier: tuple[Any, ...]) -> Any:
             if identifier[0] in ("module", b"module"):
+                if all(identifier[2:]):
+                    warn_if_changed(*identifier[1:])
                 return identifier[1]
             # The core numbered the references in the order in which they come.
             return self.rebuilder.views.storage(next(self.references))

@@ -78,7 +78,7 @@ class _Collector:
             raise ArgumentError(
                 f"torch's format cannot hold one storage as {first_dtype} and as {dtype}"
             )
-        return _id_fields(dtype if typed else None, key, str(storage.device), storage.nbytes())
+        return _id_fields(dtype if typed else None, key, _tag(storage), storage.nbytes())
 
     def reduce(self, tensor: Any) -> Any:
         """torch would copy a tensor without storage to RAM, and keep it there until the end."""
@@ -111,6 +111,14 @@ class _Collector:
         if type(tensor) is torch.Tensor and not state:
             return call
         return private.rebuild_from_type_v2.get(), (call[0], type(tensor), call[1], state)
+
+
+def _tag(storage: torch.UntypedStorage) -> str:
+    """A program can register taggers of its own."""
+    try:
+        return str(torch.serialization.location_tag(storage))
+    except RuntimeError:  # No tagger knows this device.
+        return str(storage.device)
 
 
 def _id_fields(dtype: torch.dtype | None, key: str, tag: str, size_bytes: int) -> tuple[Any, ...]:

@@ -10,6 +10,7 @@ from .. import _native
 from .._base.errors import CorruptError, LimitError, UnsupportedError, first_line
 from .._base.strides import Geometry, reach
 from .._compat import private
+from .._compat.queries import validates_sparse
 from .._devices import directml
 from .._devices.dtypes import TORCH_DTYPES, is_cast_source
 from .._devices.memory import on_storage
@@ -127,7 +128,7 @@ class Rebuilder:
             directml.warn_sparse_stays(self.views.label(values))
             data = tuple(part.cpu() if isinstance(part, torch.Tensor) else part for part in data)
             values = data[1 if is_coo else 2]
-        is_checked = self._checked and not values.is_meta
+        is_checked = (self._checked or validates_sparse()) and not values.is_meta
         if is_checked and not values.is_cpu:
             self._check_on_cpu(layout, data)
         with self._if_device_allows("sparse", values, values.is_cpu):

@@ -33,6 +33,9 @@ _EXTRA: dict[str, Any] = {
     },
 }
 
+# As in torch, not even `add_safe_globals` lets a file reach these.
+_BLOCKED_MODULES = ("sys", "os", "posix", "nt")
+
 _CONTAINERS = (bytearray, bytes, frozenset, set, Counter, OrderedDict, torch.Size)
 # Given a number, these allocate that much.
 _ALLOCATORS = (bytearray, bytes, torch.Tensor, torch.TypedStorage, torch.UntypedStorage)
@@ -65,6 +68,8 @@ class AllowList:
             )
 
     def _look_up(self, path: str) -> Any:
+        if path.rpartition(".")[0] in _BLOCKED_MODULES:
+            return None
         if path in safe_numpy.FUNCTIONS:
             return safe_numpy.FUNCTIONS[path]
         for name in _FROM_TYPE:

@@ -22,16 +22,16 @@ class Unpickling:
             if default_unsafe:
                 warn("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD is set, so the file may run any code")
             weights_only = module is None and not default_unsafe
-        self._safe = force_safe or bool(weights_only)
-        if self._safe and module is not None:
+        self.asks_for_safe_mode = force_safe or bool(weights_only)
+        if self.asks_for_safe_mode and module is not None:
             raise ArgumentError("pickle_module cannot be used in safe mode (weights_only=True)")
-        if self._safe and (unknown := options.keys() - {"encoding", "errors"}):
+        if self.asks_for_safe_mode and (unknown := options.keys() - {"encoding", "errors"}):
             raise TypeError(f"load() got an unexpected keyword argument {min(unknown)!r}")
         self.module = module or pickle
         self.options = {"encoding": "utf-8", **options}
 
     def is_safe(self, checkpoint: _native.Checkpoint) -> bool:
-        return self._safe or is_named_safetensors(checkpoint)
+        return self.asks_for_safe_mode or is_named_safetensors(checkpoint)
 
 
 def is_named_safetensors(checkpoint: _native.Checkpoint) -> bool:

@@ -17,6 +17,8 @@ from . import (
     loaders,
     module_moves,
     processes,
+    safetensors_api,
+    saving,
     state,
     tensor_moves,
     tracing,
@@ -30,6 +32,8 @@ _PARTS = (
     tracing.install,
     loaders.install,
     loaders.install_for_torchscript,
+    saving.install,
+    safetensors_api.install,
     tensor_moves.install,
     module_moves.install,
     constructors.install,
@@ -82,7 +86,9 @@ class Patch:
         self.undo()
 
 
-def patch(device: DeviceLike | None = None, *, host_budget: int | str | None = None) -> Patch:
+def patch(
+    device: DeviceLike | None = None, *, host_budget: int | str | None = None, verify: bool = True
+) -> Patch:
     """Sends torch's and safetensors' loads, saves and moves through tensorlift, in all threads.
 
     Of several patches, the latest that is still in force decides.
@@ -91,6 +97,8 @@ def patch(device: DeviceLike | None = None, *, host_budget: int | str | None = N
         device: Where the application's requests for CUDA go. With one given, the large parameters
             of a model on the CPU lie in temporary files instead of RAM.
         host_budget: As for `load`.
+        verify: Checks each record's CRC-32, which torch does not. Turn it off for files whose
+            records were filled in, or edited, after they were written.
 
     An application that never asks for a device still stays on the CPU.
 
@@ -100,7 +108,7 @@ def patch(device: DeviceLike | None = None, *, host_budget: int | str | None = N
         ...     torch.load("ones.pt", map_location="cuda").cuda()
         tensor([1., 1.])
     """
-    settings = make_settings(host_budget, True)
+    settings = make_settings(host_budget, verify)
     spelled = None if device is None else spell_device(device)
     with _lock:
         # `device` is meant as it is spelled.

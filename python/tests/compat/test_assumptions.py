@@ -4,6 +4,7 @@ import copy
 import inspect
 import io
 import pickle
+import types
 import warnings
 import zipfile
 
@@ -123,6 +124,33 @@ def test_skip_data_shows_in_the_threads_state():
     assert not queries.skips_data()
     with torch.serialization.skip_data():
         assert queries.skips_data()
+
+
+@assumes(private.detect_fake_mode)
+def test_a_fake_mode_is_told_from_other_modes():
+    with Watching():
+        assert not queries.is_faking()
+    with torch._subclasses.FakeTensorMode():
+        assert queries.is_faking()
+
+
+@assumes(private.package_registry)
+def test_the_registry_is_in_order_and_torchs_taggers_need_only_a_device():
+    packages, storage = private.package_registry.get(), torch.UntypedStorage(1)
+    assert [entry[0] for entry in packages] == sorted(entry[0] for entry in packages)
+    on_gpu = types.SimpleNamespace(device=torch.device("cuda:1"))
+    assert [tag for _, tagger, _ in packages if (tag := tagger(on_gpu))] == ["cuda:1"]
+    assert packages[0][2](storage, "cpu") is storage
+
+
+@assumes(private.open_archive_writer)
+def test_the_archive_writer_takes_bytes_and_storages():
+    buffer, storage = io.BytesIO(), torch.tensor([7, 8], dtype=torch.uint8).untyped_storage()
+    with private.open_archive_writer(buffer) as writer:
+        writer.write_record("a", b"text", 4)
+        writer.write_record("b", storage, 2)
+    with zipfile.ZipFile(buffer) as archive:
+        assert (archive.read("archive/a"), archive.read("archive/b")) == (b"text", b"\7\10")
 
 
 @assumes(private.storage_id, private.tensor_id)

@@ -2,6 +2,7 @@
 
 import mmap
 import msvcrt
+import os
 import sys
 from typing import IO
 
@@ -19,3 +20,16 @@ def private_memory(size_bytes: int) -> mmap.mmap:
 
 def reserve(file: IO[bytes], size_bytes: int) -> None:
     """The mapping itself claims the room on disk. `truncate` would write it all, as zeros."""
+
+
+def names_descriptor(path: str) -> bool:
+    return False
+
+
+def mappings_of(path: str) -> list[range]:
+    """None that a write could harm: Windows refuses to empty a mapped file."""
+    return []
+
+
+def copy_ownership(old: os.stat_result, path: str) -> None:
+    """A new file inherits its folder's permissions."""
