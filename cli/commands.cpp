@@ -18,6 +18,10 @@
 namespace tensorlift::cli {
 namespace {
 
+std::string count_of_tensors(std::size_t count) {
+  return fmt::format("{} tensor{}", count, count == 1 ? "" : "s");
+}
+
 using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) {
@@ -109,8 +113,9 @@ void inspect(const Arguments& arguments) {
                     human_bytes(tensor.size_bytes)});
   }
   print_table(rows);
-  fmt::print("\n{}: {} format, {} tensors, {}\n", printable_path(arguments.file),
-             to_string(checkpoint.format()), tensors.size(), human_bytes(checkpoint.data_bytes()));
+  fmt::print("\n{}: {} format, {}, {}\n", printable_path(arguments.file),
+             to_string(checkpoint.format()), count_of_tensors(tensors.size()),
+             human_bytes(checkpoint.data_bytes()));
   if (const auto globals = checkpoint.globals(); !globals.empty()) {
     fmt::print("globals: {}\n", printable_list(globals));
   }
@@ -211,7 +216,8 @@ void convert(const Arguments& arguments) {
     return print_json(
         {{"files", files}, {"tensors", converted.tensors}, {"bytes", converted.size_bytes}});
   }
-  fmt::print("wrote {} tensors, {}, to {}\n", converted.tensors, human_bytes(converted.size_bytes),
+  fmt::print("wrote {}, {}, to {}\n", count_of_tensors(converted.tensors),
+             human_bytes(converted.size_bytes),
              printable_path(fmt::format("{}", fmt::join(files, ", "))));
   if (converted.removed.empty()) return;
   fmt::print("removed the rest of the old checkpoint: {}\n",

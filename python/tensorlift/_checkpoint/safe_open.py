@@ -142,6 +142,8 @@ class safe_open:
 
     def get_tensor(self, name: str) -> Any:
         """Reads one tensor onto the device."""
+        if not isinstance(name, str):
+            raise _not_a_name(name)
         return self._read(self._open_reader().read_one, name)
 
     def get_tensors(self) -> dict[str, Any]:
@@ -150,6 +152,8 @@ class safe_open:
 
     def get_slice(self, name: str) -> Slice:
         """Reads nothing until the result is indexed. No checksum covers part of a tensor."""
+        if not isinstance(name, str):
+            raise _not_a_name(name)
         self._open_reader()
         if name not in self._tensors:
             raise ArgumentError(f"{self._name}: no tensor is named {_native.quote(name)}")
@@ -237,6 +241,10 @@ class safe_open:
             batch_bytes += size_bytes
         if batch:
             yield batch
+
+
+def _not_a_name(value: object) -> TypeError:
+    return TypeError(f"a tensor's name is text, not {type(value).__name__}; `keys()` lists them")
 
 
 def _hand_over(names: list[str], values: list[Any]) -> Iterator[tuple[str, Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import _native
-from .._base.errors import CorruptError
+from .._base.errors import ArgumentError, CorruptError
 from .locations import Location
 from .store import Store
 from .waiting import in_parallel
@@ -73,14 +73,19 @@ class RemoteFile:
         self._store.retrying(lambda: self._store.read_into(start, out))
 
 
-def open_url(url: str, options: Mapping[str, Any] | None, verify: bool) -> _native.Checkpoint:
+def open_url(
+    url: str, options: Mapping[str, Any] | None, verify: bool, variant: str | None
+) -> _native.Checkpoint:
     location = Location.of(url, options)
     store = None
     with contextlib.suppress(IsADirectoryError):
         store = location.open()
     if store is None:
-        location = location.inside(_native.choose_checkpoint(location.list_names(), location.name))
+        chosen = _native.choose_checkpoint(location.list_names(), location.name, variant)
+        location = location.inside(chosen)
         store = location.open()
+    elif variant:
+        raise ArgumentError(f"{location.name}: a variant needs the URL of a folder")
     file = RemoteFile(store)
 
     def open_sibling(sibling: str) -> RemoteFile | None:

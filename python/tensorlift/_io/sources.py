@@ -34,9 +34,7 @@ class OpenedCheckpoint:
         self.is_file = isinstance(f, str | bytes | os.PathLike) or _is_plain_file(f)
         if isinstance(f, str) and is_url(f):
             self.is_file = False
-            if variant:
-                raise ArgumentError(f"{name_of(f)}: at a URL, name the variant's file or index")
-            self.checkpoint = open_url(f, storage_options, verify)
+            self.checkpoint = open_url(f, storage_options, verify, variant)
         elif storage_options:
             raise ArgumentError("storage_options is for a URL")
         elif isinstance(f, str | bytes | os.PathLike):

@@ -38,9 +38,15 @@ class Wanted:
     def route_of(self, tensor: torch.Tensor) -> Route:
         return self.route or (self.route_of_meta if tensor.is_meta else route_for(tensor.device))
 
-    def dtype_of(self, tensor: torch.Tensor, keeps_dtype: bool = False) -> torch.dtype:
-        is_cast = self.dtype is not None and not keeps_dtype and is_cast_source(tensor.dtype)
-        return self.dtype if is_cast and self.dtype is not None else tensor.dtype
+    def dtype_of(
+        self, tensor: torch.Tensor, entry: _native.TensorInfo | None, route: Route
+    ) -> torch.dtype:
+        """`entry` is where its values lie in the file, if they do."""
+        if self.dtype is None or not is_cast_source(tensor.dtype):
+            return tensor.dtype
+        if entry and entry.keeps_dtype and entry.dtype and entry.dtype.is_cast_source:
+            return tensor.dtype if route.holds(tensor.dtype) else torch.float32
+        return self.dtype
 
 
 class Filler:
@@ -113,9 +119,7 @@ class Filler:
             name = "a tensor" if entry is None else tensor_label(entry.name)
             label = f"{self._saved.checkpoint.name}: {name}"
             route = self.wanted.route_of(tensor)
-            dtype = self.wanted.dtype_of(
-                tensor, entry is not None and getattr(entry, "keeps_dtype", False)
-            )
+            dtype = self.wanted.dtype_of(tensor, entry, route)
             route.check_dtype(dtype, functools.partial(str, label))
             plans.append((tensor, source, route, dtype, label))
 

@@ -55,6 +55,7 @@ def load_into(
     verify: bool = True,
     progress: Progress = None,
     storage_options: StorageOptions = None,
+    variant: str | None = None,
 ) -> IncompatibleKeys:
     """Streams a checkpoint into a module's parameters and buffers, which keep their identity.
 
@@ -67,12 +68,13 @@ def load_into(
         f: What `load` takes. It is read in safe mode.
         device: Where the whole module goes. By default, tensors stay where they are, and those on
             the meta device go to the CPU.
-        dtype: What the floating tensors that are loaded become. By default they keep their dtype.
+        dtype: What the floating tensors that are loaded become, but for counts and scales. By
+            default they keep their dtype.
         strict: Whether missing and unexpected keys are errors.
         key: The name under which the file holds the state dict, such as "model_state_dict".
         rename: From the file's names to the module's: a dict of names or dotted prefixes, or a
             function, which returns None to skip a tensor.
-        host_budget, verify, progress, storage_options: As for `load`.
+        host_budget, verify, progress, storage_options, variant: As for `load`.
 
     Example:
         >>> torch.save({"net": torch.nn.Linear(2, 3).state_dict(), "epoch": 3}, "train.pt")
@@ -91,7 +93,7 @@ def load_into(
                 stack.enter_context(holding(module))
                 _refuse_accelerate_offload(module)
                 settings = make_settings(host_budget, verify, dtype)
-                opened = OpenedCheckpoint(f, settings.verify, storage_options)
+                opened = OpenedCheckpoint(f, settings.verify, storage_options, variant)
                 checkpoint = opened.checkpoint
                 wanted = _wanted(checkpoint, ranks, device, settings)
                 settings = dataclasses.replace(settings, cast=None)

@@ -257,3 +257,10 @@ def test_the_shape_of_a_float4_slice_is_the_headers(write):
     header = b'{"w":{"dtype":"F4","shape":[2,6],"data_offsets":[0,6]}}'
     path = write(len(header).to_bytes(8, "little") + header + bytes(6))
     assert tensorlift.safe_open(path).get_slice("w").get_shape() == [2, 6]
+
+
+@pytest.mark.parametrize("method", ["get_tensor", "get_slice"])
+def test_a_name_that_is_not_text(write, method):
+    file = tensorlift.safe_open(write(saved({"1": torch.ones(1)})))
+    with pytest.raises(TypeError, match="name is text, not int"):
+        getattr(file, method)(1)

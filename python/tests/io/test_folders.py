@@ -106,6 +106,9 @@ def test_every_reader_takes_a_variant(fill, tmp_path):
     name = "model.fp16.safetensors"
     folder = fill("model.safetensors", name)
     assert tensorlift.safe_open(folder, variant="fp16").keys() == [name]
+    module = torch.nn.ParameterDict({"w": torch.zeros(1)})
+    tensorlift.load_into(module, folder, variant="fp16", rename={name: "w"})
+    assert module["w"].item() == 1
     assert cli_json("inspect", folder, "--variant", "fp16")["tensors"][0]["name"] == name
     run_cli("convert", folder, tmp_path / "out.safetensors", "--variant", "fp16")
     assert list(tensorlift.load(tmp_path / "out.safetensors")) == [name]

@@ -145,6 +145,16 @@ def test_shards(site):
         site.load(url)
 
 
+@pytest.mark.parametrize("site", ["s3"], indirect=True)
+def test_a_variant_in_a_remote_folder(site):
+    site.put(saved({"w": torch.zeros(1)}), "pytorch_model.bin")
+    url = site.put(saved({"w": torch.ones(1)}), "pytorch_model.fp16.bin")
+    assert site.load(site.base)["w"].item() == 0
+    assert site.load(site.base, variant="fp16")["w"].item() == 1
+    with pytest.raises(tensorlift.ArgumentError, match="URL of a folder"):
+        site.load(url, variant="fp16")
+
+
 def test_dropped_connections_are_tried_again(site):
     url, site.relay.cuts = site.put(saved(large_state())), 4
     assert_same(site.load(url), large_state())

@@ -35,7 +35,20 @@ def by_name(framework, read):
     return read_all
 
 
+def into_module(path):
+    module = torch.nn.Module()
+    for name, like in tensorlift.load(path, "meta").items():
+        *parents, last = name.split(".")
+        owner = module
+        for part in parents:
+            owner = owner._modules.setdefault(part, torch.nn.Module())
+        owner._buffers[last] = like
+    tensorlift.load_into(module, path, dtype=HALF)
+    return module.state_dict()
+
+
 READERS = {
+    "load_into": into_module,
     "load": lambda path: tensorlift.load(path, dtype=HALF),
     "unsafe": lambda path: tensorlift.load(path, dtype=HALF, weights_only=False),
     "convert": by_command,
@@ -122,6 +135,16 @@ def test_a_scale_that_the_device_cannot_hold_becomes_float32(write, device):
     got = tensorlift.load(write(saved(state)), device, dtype=HALF)
     assert got["w"].dtype == HALF
     assert_same(got["w_scale"].cpu(), scale.float())
+
+    module = torch.nn.ParameterDict({name: value.to("meta") for name, value in state.items()})
+    tensorlift.load_into(module, write(saved(state)), device=device, dtype=HALF)
+    assert_same(module["w_scale"].detach().cpu(), scale.float())
+
+
+def test_integers_that_fill_a_floating_parameter_are_cast(write):
+    module = torch.nn.Linear(1, 1, bias=False)
+    tensorlift.load_into(module, write(saved({"weight": torch.tensor([[3]])})), dtype=HALF)
+    assert_same(module.weight.detach(), torch.tensor([[3]], dtype=HALF))
 
 
 @pytest.mark.kinds("storage", "opaque")
