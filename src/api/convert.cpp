@@ -95,6 +95,11 @@ bool only_groups(const Manifest& manifest, const Entry& entry) {
 
 // For a conversion that takes the place of its own source.
 void refuse_to_drop_values(const Manifest& manifest, const ConvertOptions& options) {
+  if (manifest.format == Format::legacy && manifest.end_offset < manifest.sources.at(0)->size()) {
+    fail(ErrorKind::invalid_argument,
+         "converting it onto itself would drop all that follows its first checkpoint; write to "
+         "another name");
+  }
   const auto& entries = manifest.index().entries;
   const std::vector<bool> matched = match_keys(manifest, {options.key});
   std::vector<bool> ignored(entries.size());
@@ -192,10 +197,13 @@ Converted convert_to_safetensors(const Manifest& manifest, const fs::path& path,
   const std::vector<Output> outputs = list_outputs(manifest, options);
   const std::vector<Shard> shards = split(outputs, options.max_shard_bytes);
   OutputCheckpoint checkpoint(path, shards.size());
-  if (checkpoint.overwrites(manifest)) refuse_to_drop_values(manifest, options);
+  const bool is_in_place = checkpoint.overwrites(manifest);
+  if (is_in_place) refuse_to_drop_values(manifest, options);
+  if (shards.size() > 1 || (is_in_place && !options.key.empty()))
+    checkpoint.refuse_to_break_links();
 
   Converted converted{.files = checkpoint.files(), .tensors = outputs.size()};
-  WeightMap weight_map;
+  IndexFile index{.weight_map = {}, .notes = is_in_place ? manifest.index_notes : IndexNotes()};
   for (std::size_t i = 0; i < shards.size(); ++i) {
     const fs::path& file = converted.files[i];
     for (std::string& name :
@@ -205,11 +213,11 @@ Converted convert_to_safetensors(const Manifest& manifest, const fs::path& path,
     }
     for (const Output& output : shards[i]) {
       converted.size_bytes += output.array.size_bytes();
-      weight_map.emplace_back(output.array.name, path_text(file.filename()));
+      index.weight_map.emplace_back(output.array.name, path_text(file.filename()));
     }
   }
-  converted.removed =
-      checkpoint.commit(shards.size() > 1 ? index_text(weight_map, converted.size_bytes) : "");
+  converted.removed = checkpoint.commit(
+      shards.size() > 1 ? index_text(index, converted.size_bytes) : "", is_in_place);
   return converted;
 }
 

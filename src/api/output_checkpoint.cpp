@@ -63,26 +63,54 @@ bool OutputCheckpoint::overwrites(const Manifest& source) const {
          std::ranges::any_of(stale_files(), is_read);
 }
 
+void OutputCheckpoint::refuse_to_break_links() const {
+  if (!exists(name_)) return;
+  const auto refuse = [this](const std::string& other) {
+    fail(ErrorKind::invalid_argument,
+         "{} names {}, and would no longer find its tensors there; write to another name",
+         quote(other), quote(name_));
+  };
+  if (!indexes_.empty() && configured_name(beside(".")) == name_) refuse("config.json");
+  for (const std::string& other : list_folder(beside("."))) {
+    if (old_indexes_.contains(other) || !name_behind_index(other)) continue;
+    if (listed_in(other).value_or(Names()).contains(name_)) refuse(other);
+  }
+}
+
 const OutputFile& OutputCheckpoint::add_shard() {
   if (written_.size() > kMostOpenShards) written_.back()->set_aside();
   return *written_.emplace_back(replace_file(beside(shards_.at(written_.size()))));
 }
 
-std::vector<std::filesystem::path> OutputCheckpoint::commit(const std::string& index) {
+std::vector<std::filesystem::path> OutputCheckpoint::commit(const std::string& index,
+                                                            bool is_in_place) {
   const Files indexes = write_indexes(index);
   // Shards that take the names of old ones cannot all do so in one step.
   Files unfinished;
   if (!indexes.empty() && std::ranges::any_of(shards_, [&](auto& name) { return exists(name); })) {
     Names shards = old_shards_;
     shards.insert(shards_.begin(), shards_.end());
-    unfinished = write_indexes(unfinished_index_text({shards.begin(), shards.end()}));
+    Renames renames;
+    for (std::size_t i = 0; is_in_place && i < shards_.size(); ++i) {
+      renames.emplace_back(written_[i]->hidden_name(), shards_[i]);
+    }
+    for (std::size_t i = 0; is_in_place && i < indexes_.size(); ++i) {
+      renames.emplace_back(indexes[i]->hidden_name(), indexes_[i]);
+    }
+    unfinished = write_indexes(unfinished_index_text({shards.begin(), shards.end()}, renames));
   }
   for (const auto& file : written_) file->flush();
 
   const std::shared_ptr<void> deferral = defer_interrupts();
   // The old checkpoint may be the only copy: a kill must not take the rest of the new one too.
   for (const auto& file : written_) file->set_aside();
-  for (const auto& file : unfinished) file->commit();
+  for (const auto& file : indexes) file->set_aside();
+  for (const auto& file : unfinished) {
+    file->commit();
+    if (!is_in_place) continue;
+    for (const auto& shard : written_) shard->keep();
+    for (const auto& each : indexes) each->keep();
+  }
   for (const auto& file : written_) file->commit();
   for (const auto& file : indexes) file->commit();
   std::vector<std::filesystem::path> removed;

@@ -29,11 +29,16 @@ class OutputCheckpoint {
   // `invalid_argument` if that is only some of the old shards.
   bool overwrites(const Manifest& source) const;
 
+  // For a change that removes the file at `path`, or renames its tensors. Throws
+  // `invalid_argument` if an index or a config.json in the folder counts on that file.
+  void refuse_to_break_links() const;
+
   // Starts the next shard. The one before must be whole.
   const OutputFile& add_shard();
 
   // `index` is the text of the index, if there are several shards. Returns the files it removed.
-  std::vector<std::filesystem::path> commit(const std::string& index);
+  // With `is_in_place` the work cannot be repeated, so a failure keeps what is needed to finish it.
+  std::vector<std::filesystem::path> commit(const std::string& index, bool is_in_place);
 
  private:
   using Names = std::set<std::string>;

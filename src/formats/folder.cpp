@@ -114,8 +114,10 @@ void prefer_indexed(Candidates& candidates, const Names& names) {
                 [&](const auto& one) { return !indexed.contains(split_variant(one.first).plain); });
 }
 
-// What "transformers_weights" in config.json says, or nothing.
-std::string configured_name(const std::filesystem::path& config) {
+}  // namespace
+
+std::string configured_name(const std::filesystem::path& folder) {
+  const std::filesystem::path config = folder / "config.json";
   std::string name;
   if (kind_of(config) != PathKind::file) return name;
   try {
@@ -128,8 +130,6 @@ std::string configured_name(const std::filesystem::path& config) {
   }
   return name;
 }
-
-}  // namespace
 
 std::string choose_checkpoint(const std::vector<std::string>& names, std::string_view variant) {
   const Names sorted(names.begin(), names.end());
@@ -166,7 +166,7 @@ std::string choose_checkpoint(const std::vector<std::string>& names, std::string
 std::filesystem::path find_checkpoint(const std::filesystem::path& folder,
                                       std::string_view variant) {
   return folder / path_from_text(naming_file(path_text(folder), [&] {
-           const std::string named = variant.empty() ? configured_name(folder / "config.json") : "";
+           const std::string named = variant.empty() ? configured_name(folder) : "";
            if (named.empty()) return choose_checkpoint(list_folder(folder), variant);
            if (auto inside = path_inside_folder(named)) return std::move(*inside);
            fail(ErrorKind::refused, "config.json names {}, which is outside its folder",

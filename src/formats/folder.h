@@ -16,6 +16,9 @@ std::string choose_checkpoint(const std::vector<std::string>& names, std::string
 std::filesystem::path find_checkpoint(const std::filesystem::path& folder,
                                       std::string_view variant);
 
+// What "transformers_weights" in the folder's config.json says, or nothing.
+std::string configured_name(const std::filesystem::path& folder);
+
 // Whether transformers or diffusers look for a file of this name.
 bool is_standard_name(std::string_view name);
 

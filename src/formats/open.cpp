@@ -1,9 +1,12 @@
 #include "formats/open.h"
 
+#include <cerrno>
+
 #include "base/fail.h"
 #include "formats/folder.h"
 #include "formats/readers.h"
 #include "platform/path.h"
+#include "sink/output_file.h"
 #include "source/file_source.h"
 
 namespace tensorlift {
@@ -26,6 +29,12 @@ std::shared_ptr<const Manifest> read_manifest(const std::shared_ptr<Source>& sou
   return manifest;
 }
 
+// As a path, a URL may have lost one of its slashes. One letter before the colon is a drive.
+bool looks_like_url(std::string_view text) {
+  const std::size_t colon = text.find(":/");
+  return colon != std::string_view::npos && colon > 1 && colon < text.find_first_of("/\\");
+}
+
 }  // namespace
 
 std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& source,
@@ -40,15 +49,33 @@ std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& sou
 }
 
 std::shared_ptr<const Manifest> open_manifest(const fs::path& path, const OpenOptions& options) {
-  const bool is_folder = kind_of(path) == PathKind::folder;
+  const PathKind kind = kind_of(path);
+  if (kind == PathKind::other && looks_like_url(path_text(path))) {
+    // It is not repeated, since it may hold credentials.
+    throw Error(ErrorKind::io,
+                "no such file, and the name looks like a URL; only the Python package reads those, "
+                "from a str that starts with its scheme, such as https://",
+                ENOENT);
+  }
+  const bool is_folder = kind == PathKind::folder;
   const fs::path file = is_folder ? find_checkpoint(path, options.variant) : path;
+  bool has_shards = false;
   const auto open_sibling = [&](const std::string& name) {
+    has_shards = true;
     const fs::path sibling = file.parent_path() / path_from_text(name).make_preferred();
     return kind_of(sibling) == PathKind::file ? open_shard(sibling) : nullptr;
   };
   OpenOptions of_file = options;
   if (is_folder) of_file.variant.clear();
-  return open_manifest(open_file(file), open_sibling, of_file);
+  const std::optional<FileId> identity = identify_file(file);
+  const std::shared_ptr<Source> source = open_file(file);  // While open, it keeps its identity.
+  auto manifest = open_manifest(source, open_sibling, of_file);
+  // A convert replaces the index before any shard.
+  if (has_shards && identify_file(file) != identity) {
+    throw Error(ErrorKind::corrupt, "the checkpoint was replaced while it was opened; try again")
+        .in_file(source->name());
+  }
+  return manifest;
 }
 
 }  // namespace tensorlift

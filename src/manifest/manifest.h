@@ -77,6 +77,8 @@ struct Manifest {
   std::vector<std::shared_ptr<Source>> sources;
   std::map<std::string, std::string> metadata;
   bool has_metadata = false;  // It may still be empty.
+  // The keys in a shard index's metadata, and their values as JSON.
+  std::vector<std::pair<std::string, std::string>> index_notes;
 
   pickle::Graph graph;
   NodeId root = kNone;

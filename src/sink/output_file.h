@@ -36,6 +36,12 @@ class OutputFile {
 
   virtual void set_aside() {}
 
+  // The name that `set_aside` gives it, without its folder.
+  virtual std::string hidden_name() const { return {}; }
+
+  // A file that was set aside stays under that name if it is destroyed before its commit.
+  virtual void keep() {}
+
   // Makes a replacement durable, then gives it its name in one step. Does nothing to other files.
   // No other call may follow.
   virtual void commit() = 0;

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from .. import _native
-from .._base.errors import tensor_label
+from .._base.errors import ArgumentError, tensor_label
 from .._base.overflow import warn_of_overflow
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
@@ -156,5 +156,17 @@ def copy_tensor(label: str, tensor: torch.Tensor, value: torch.Tensor, settings:
             copy_in_pieces(tensor.detach(), value, settings.host_budget)
         else:
             tensor.copy_(value.to(tensor.dtype))
-    except (RuntimeError, MemoryError) as error:
-        raise device_failure(label, route.device, error) from error
+    except Exception as error:
+        is_full = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
+        if is_wrapper(value) and not is_full:  # Its class may raise anything.
+            raise wrong_class(label, value, tensor) from error
+        if isinstance(error, RuntimeError | MemoryError):
+            raise device_failure(label, route.device, error) from error
+        raise
+
+
+def wrong_class(label: str, saved: torch.Tensor, tensor: torch.Tensor) -> ArgumentError:
+    return ArgumentError(
+        f"{label} is of class {type(saved).__name__} in the file, and cannot fill the module's "
+        f"{type(tensor).__name__}; build the module as the saved one was built"
+    )

@@ -135,3 +135,4 @@ inference_context = Name(
 
 _FEATURE = "guard an offloaded module"
 forward_pre_hooks = Name("torch.nn.Module._forward_pre_hooks", _FEATURE)
+version = Name("torch.Tensor._version", _FEATURE)

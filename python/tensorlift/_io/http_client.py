@@ -94,7 +94,10 @@ class HttpClient:
                 return response
             response.release()
             # With the URL's user and password, which so stay with a relative target.
-            target = _verbatim(urllib.parse.urljoin(str(target or home), location))
+            try:
+                target = _verbatim(urllib.parse.urljoin(str(target or home), location))
+            except ValueError:
+                raise self._unsupported("the server redirects to a malformed URL") from None
             if target.scheme not in ("http", "https"):
                 raise self._unsupported("the server redirects to a URL that is not HTTP")
         raise self._unsupported("the server redirects too many times")

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 import threading
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from .._base.errors import ArgumentError
 from .._base.platform import system
 from .redaction import public_name
 from .remote import open_url
-from .store import is_url
+from .store import is_url, resembles_url
 
 FileLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
@@ -65,7 +66,8 @@ def _open_path(path: str, verify: bool, variant: str | None) -> _native.Checkpoi
             raise ArgumentError(f"{path}: a variant needs the path of a folder")
         with open(path, "rb") as pipe:
             return _native.open_stream(pipe.read, path, verify)
-    os.stat(path)  # For Python's own error, which has a `filename`.
+    if not resembles_url(path):
+        os.stat(path)  # For Python's own error, which has a `filename`.
     return _native.open_path(path, verify, variant)
 
 
@@ -73,7 +75,8 @@ def name_of(stream: Any) -> str:
     is_path = isinstance(stream, str | bytes | os.PathLike)
     name = stream if is_path else getattr(stream, "name", None)
     if name and isinstance(name, str | bytes | os.PathLike):
-        return public_name(name) if isinstance(name, str) and is_url(name) else os.fsdecode(name)
+        text = os.fsdecode(name)
+        return public_name(re.sub(":/+", "://", text, count=1)) if resembles_url(text) else text
     return f"<{type(stream).__name__}>"
 
 

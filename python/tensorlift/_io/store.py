@@ -25,6 +25,11 @@ def is_url(path: str) -> bool:
     return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path) is not None
 
 
+def resembles_url(path: str) -> bool:
+    """Also true of one that has been through `pathlib`, or has something in front."""
+    return re.match(r"[^/\\]{2,}:/", path) is not None
+
+
 def changed(name: str) -> CorruptError:
     return CorruptError(f"{_native.printable(name)}: the object changed while open; load it again")
 

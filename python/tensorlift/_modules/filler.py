@@ -11,7 +11,7 @@ from .._base.errors import ArgumentError, tensor_label
 from .._base.interpreter import uninterrupted
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
-from .._checkpoint.fill import copy_tensor
+from .._checkpoint.fill import copy_tensor, wrong_class
 from .._compat.queries import is_dtensor
 from .._devices.dtypes import is_cast_source
 from .._devices.failures import device_failure
@@ -23,6 +23,7 @@ from .._transfer.tensors import Replacements, is_plain, is_wrapper
 from .dtensor import MeshRanks
 from .mismatch import wrong_shape
 from .saved_state import SavedState, saved_bytes
+from .sharing import SharedMemory, in_rounds
 from .swap import plain_mode, replace_all
 from .walk import named_tensors
 
@@ -66,6 +67,7 @@ class Filler:
         self._settings, self._meter = settings, meter
         self._queued: dict[int, tuple[torch.Tensor, _native.TensorInfo | torch.Tensor]] = {}
         self._has_flushed = False
+        self._shared = SharedMemory(module)
 
     def queue(self, tensor: torch.Tensor, values: _native.TensorInfo | torch.Tensor) -> None:
         """The values are in the file, or at hand. Of several for one tensor, the last wins."""
@@ -93,7 +95,8 @@ class Filler:
         self.expect(source for _, source in queued if not isinstance(source, torch.Tensor))
         targets = [tensor for _, tensor in destinations] + [tensor for tensor, _ in copies]
         with torch.inference_mode(any(each.is_inference() for each in targets)), torch.no_grad():
-            ranks.fill(checkpoint, destinations, self._settings, meter)
+            for each in [destinations] if ranks.device_type else in_rounds(destinations):
+                ranks.fill(checkpoint, each, self._settings, meter)
             with ranks.failing_together():
                 for tensor, values in copies:
                     copy_tensor(checkpoint.name, tensor, values.expand_as(tensor), self._settings)
@@ -153,6 +156,8 @@ class Filler:
         try:
             if is_dtensor(like):
                 return self.ranks.allocate(like, dtype)
+            if (view := self._shared.allocate(like, route, dtype)) is not None:
+                return view
             if like.is_contiguous() or not route.has_storage:
                 return torch.empty(like.shape, dtype=dtype, device=route.device)
             model = torch.empty_strided(like.shape, like.stride(), device="meta")
@@ -173,6 +178,8 @@ class Filler:
         value = source if isinstance(source, torch.Tensor) else self._saved.read([source.name])[0]
         if value.shape != tensor.shape:
             raise ArgumentError(wrong_shape(label, value.shape, tensor.shape))
+        if is_wrapper(tensor) and type(value) is not type(tensor):
+            raise wrong_class(label, value, tensor)
         value = value.detach()
         if is_wrapper(value):
             return _moved_wrapper(label, value, route)

@@ -117,7 +117,7 @@ class Guard:
 
 def require_guards() -> None:
     """Raises, while nothing has changed, if this torch would make a `Guard` fail or miss a use."""
-    require(private.load_from_state_dict, private.apply)
+    require(private.load_from_state_dict, private.apply, private.version)
     private.forward_pre_hooks.of(torch.nn.Module())
 
 

@@ -12,10 +12,11 @@ from .._base.progress import Progress, track_progress
 from .._base.settings import make_settings
 from .._transfer.host_memory import HostMemory, InPinnedRam, InRam, OnDisk
 from .._transfer.moves import to_host
+from .._transfer.tensors import is_plain
 from . import claims, offloaded
 from .claims import Use
 from .guards import require_guards
-from .offloaded import held_among, offload_of
+from .offloaded import count_writes, held_among, offload_of
 from .source_offload import find_reloadable
 from .swap import check_movable, plain_mode, replace_all
 from .walk import named_tensors
@@ -131,7 +132,7 @@ def _offload(
         named = [
             (name, tensor)
             for name, tensor in offloaded.with_gradients(free)
-            if not tensor.is_meta and not (to == "cpu" and tensor.is_cpu)
+            if not tensor.is_meta and not (tensor.is_cpu and (to == "cpu" or _is_shared(tensor)))
         ]
         homes = {name: tensor.device for name, tensor in named}
         disk = None if to == "cpu" else OnDisk()
@@ -150,6 +151,7 @@ def _offload(
         moved = {id(tensor) for _, tensor in named}
         with claims.in_one_step():
             replace_all(pairs)
+            state.versions = {name: count_writes(tensor) for name, tensor in holders.items()}
             offloaded.add(state, module, (tensor for _, tensor in free if id(tensor) in moved))
             if not pin:
                 _pinned.pop(module, None)
@@ -161,6 +163,11 @@ def _offload(
     for kind in {device.type for device in devices}:
         if empty_cache := getattr(getattr(torch, kind, None), "empty_cache", None):
             empty_cache()
+
+
+def _is_shared(tensor: torch.Tensor) -> bool:
+    """Whether other processes may be using its memory, as after `share_memory()`."""
+    return is_plain(tensor) and bool(tensor.is_shared())
 
 
 def restore(

@@ -14,10 +14,12 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from .._base.background import Background
-from .._base.errors import ArgumentError, Error, releasing_on_error
+from .._base.errors import ArgumentError, Error, releasing_on_error, some_of, warn
 from .._base.progress import Progress, track_progress
 from .._base.settings import Settings, make_settings
+from .._compat import private
 from .._devices import streams
 from .._devices.routes import route_for
 from .._transfer.host_memory import OnDisk
@@ -53,6 +55,7 @@ class Offload:
     disk: OnDisk | None
     dropped: list[Reloadable]
     holders: dict[str, torch.Tensor]  # The dropped tensors, by each of their names in the module.
+    versions: dict[str, int] = dataclasses.field(default_factory=dict)  # Of those, when they left.
     lent: set[int] = dataclasses.field(default_factory=set)  # Held ones that others have restored.
     pending: _Pending | None = None
     parts: list[weakref.ref[torch.nn.Module]] = dataclasses.field(default_factory=list)
@@ -240,12 +243,33 @@ def bring_back(
         if plans:
             budget = host_budget or plans[-1].offload.arguments["host_budget"]
             pairs += _fetcher(plans, make_settings(budget, True), progress)()
+        offloads = [plan.offload for plan in borrowed] + ([own] if own else [])
+        _warn_of_writes(offloads, {id(tensor) for tensor, _ in pairs})
         _commit(module, own, borrowed, pairs)
     finally:
         if own is not None and own.pending is not None:
             with claims.in_one_step():
                 own.pending = None
                 _update_guards(own)
+
+
+def count_writes(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(private.version.of(tensor))
+
+
+def _warn_of_writes(offloads: list[Offload], returning: set[int]) -> None:
+    """No guard sees an operator that is given a dropped tensor itself."""
+    written = [
+        _native.quote(name)
+        for offload in offloads
+        for name, tensor in offload.holders.items()
+        if id(tensor) in returning and count_writes(tensor) != offload.versions[name]
+    ]
+    if written:
+        warn(
+            f'{some_of(written)} had no data while offloaded to "source", so what was written to '
+            "it then is lost; restore a module before you change its weights"
+        )
 
 
 def _commit(

@@ -43,6 +43,8 @@ def _move_to_file(parameter: torch.Tensor, turns: int) -> bool:
     """False if it must be tried again."""
     if not file_backed.is_large(parameter) or file_backed.is_backed(parameter):
         return True
+    if not parameter.untyped_storage().resizable():  # NumPy, for one, has that memory too.
+        return True
     # Where torch cannot count a storage's users, each try costs a copy, so tries grow rarer.
     is_due = turns.bit_count() <= 1 or private.storage_use_count.find() is not None
     if not is_due or not ownership.may_be_sole_owner(parameter):

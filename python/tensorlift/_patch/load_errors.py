@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._base.errors import CorruptError, RefusedError
+from .._base.errors import CorruptError, DeviceUnavailableError, RefusedError, UnsupportedError
 from .._compat import private
 from .errors import also
 
@@ -31,6 +31,8 @@ def on_opening(error: Exception, f: Any, start: int | None, is_safe: bool) -> Ex
         return also(error, IsADirectoryError)
     if not is_path and not hasattr(f, "seek"):
         return also(error, AttributeError)
+    if is_safe and isinstance(error, UnsupportedError):
+        return also(error, pickle.UnpicklingError)
     if not isinstance(error, CorruptError):
         return error
     kinds: list[type[Exception]] = []
@@ -47,6 +49,8 @@ def on_reading(error: Exception) -> Exception:
     """For a file that was opened, and whose data or objects are at fault."""
     if isinstance(error, RefusedError):  # Applications look for these words before they try again.
         return also(error, note=" (Weights only load failed)")
+    if isinstance(error, DeviceUnavailableError) and '"cuda' in str(error):  # And for these.
+        return also(error, note=" (Attempting to deserialize object on a CUDA device)")
     if isinstance(error, CorruptError) and isinstance(error.__cause__, Exception):
         return also(error, type(error.__cause__))  # torch lets a rebuild function's error through.
     return error

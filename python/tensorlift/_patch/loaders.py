@@ -1,5 +1,6 @@
 """torch.load and torch.jit.load, with their own signatures and defaults."""
 
+import dataclasses
 import io
 import os
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from .. import _native
 from .._base.errors import CorruptError, Error, releasing_on_error
 from .._checkpoint.load import load_opened, wants_mmap
 from .._compat import private
-from .._compat.queries import is_faking, is_safe_by_default
+from .._compat.queries import is_faking, is_safe_by_default, maps_shared
 from .._devices.route import Route
 from .._devices.routes import HOST
 from .._io.sources import OpenedCheckpoint, name_of
@@ -35,7 +36,10 @@ def load_reported(
     def run() -> Loaded:
         route = cpu_route(f, opened.checkpoint, is_mmap)
         placement = Placement(opened.checkpoint, map_location, cpu_route=route)
-        return load_opened(opened, placement, state.options.settings, unpickling)
+        settings = state.options.settings
+        if maps_shared():  # The program edits its files in place, and so outdates their checksums.
+            settings = dataclasses.replace(settings, verify=False)
+        return load_opened(opened, placement, settings, unpickling)
 
     return _reported(f, run)
 

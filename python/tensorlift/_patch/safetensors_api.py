@@ -56,9 +56,14 @@ def _is_public(name: str) -> bool:
 
 
 class _Slice(Slice):
-    def __init__(self, own: Slice, slice_really: Callable[[], Any]) -> None:
+    """Like safetensors' own, it can be read after its file has been closed."""
+
+    def __init__(self, own: Slice, read: Callable[[Any], Any], really: Callable[[], Any]) -> None:
         vars(self).update(vars(own))
-        self._slice_really = slice_really
+        self._read_part, self._slice_really = read, really
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read_part(index)
 
     def __getattr__(self, name: str) -> Any:
         if _is_public(name):
@@ -118,7 +123,8 @@ class _SafeOpen(safe_open, metaclass=_StandsIn):
             own = super().get_slice(name)
         except Error as error:
             raise _as_library_error(error) from error.__cause__
-        return _Slice(own, lambda: self._real_file().get_slice(name))
+        read = functools.partial(self._read, self._open_reader().read_part, name)
+        return _Slice(own, read, lambda: self._real_file().get_slice(name))
 
     def _real_file(self) -> Any:
         self._open_reader()

@@ -70,10 +70,11 @@ def _write_path(
     is_regular = os.path.isfile(path) or not os.path.exists(path)
     is_usual = states_order and computes_checksums() and storage_alignment() == _ENGINE_ALIGNMENT
     try:
-        if not (is_regular and is_usual and _write_by_engine(path, pickled, groups)):
-            if os.path.isdir(path):  # torch's error would have no errno.
-                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        if is_regular and not is_usual:
             _write_in_order(path, pickled, groups, states_order)
+        elif not (is_regular and _write_by_engine(path, pickled, groups)):
+            with open(path, "wb") as file:  # Given a path, torch 2.16's writer may seek.
+                _write_in_order(file, pickled, groups, states_order)
     except OSError as error:
         raise also(error, RuntimeError) from error.__cause__
 

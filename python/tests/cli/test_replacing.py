@@ -1,9 +1,11 @@
 """tensorlift convert, where a checkpoint already has the output's name."""
 
+import contextlib
 import json
 import os
 import resource
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -144,3 +146,44 @@ def test_a_dangling_link_is_followed(write, tmp_path):
         assert values(tmp_path / "disk/real") == {1}
         assert (tmp_path / "first").is_symlink()
         (tmp_path / "disk/real").unlink()
+
+
+def test_nor_a_checkpoint_that_follows_in_the_same_file(out):
+    out.write_bytes(data := saved({"w": torch.ones(1)}, legacy=True) * 2)
+    assert "follows" in run_cli("convert", out, out, status=1)[1]
+    assert out.read_bytes() == data
+
+
+def test_nor_the_notes_in_its_index(convert, out):
+    convert(out, 1, 2)
+    index = json.loads(out.with_name(INDEX).read_text())
+    index["metadata"].update(total_parameters=8, note='a "b"')
+    out.with_name(INDEX).write_text(json.dumps(index))
+    run_cli("convert", out.parent, out, "--max-shard-size", "16")
+    assert json.loads(out.with_name(INDEX).read_text()) == index
+
+
+@pytest.mark.parametrize(
+    ("other", "text", "options"),
+    [
+        ("config.json", {"transformers_weights": "a.safetensors"}, ["--max-shard-size", "4"]),
+        (INDEX, {"weight_map": {"m.w": "a.safetensors"}}, ["--max-shard-size", "4"]),
+        (INDEX, {"weight_map": {"m.w": "a.safetensors"}}, ["--key", "m"]),
+    ],
+)
+def test_a_file_that_another_names_keeps_its_tensors(out, other, text, options):
+    tensorlift.save({"m.w": torch.ones(1), "m.b": torch.ones(1)}, file := out.with_stem("a"))
+    out.with_name(other).write_text(json.dumps(text))
+    assert other in run_cli("convert", file, file, *options, status=1)[1]
+    assert sorted(tensorlift.load(out.parent)) == ["m.b", "m.w"]
+
+
+def test_a_load_beside_a_convert_gets_one_model_or_an_error(convert, out):
+    convert(out, 1, 100)
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(lambda: [convert(out, value, 100) for value in range(2, 8)])
+        while not writing.done():
+            with contextlib.suppress(tensorlift.CorruptError):
+                assert len(values(out.parent)) == 1
+    assert len(writing.result()) == 6
+    assert values(out.parent) == {7}

@@ -526,3 +526,11 @@ def test_the_default_of_weights_only_is_known():
     except pickle.UnpicklingError:
         is_refused = True
     assert queries.is_safe_by_default() == is_refused
+
+
+@assumes(private.version)
+def test_a_write_to_a_meta_tensor_is_counted():
+    tensor = torch.empty(2, device="meta")
+    before = private.version.of(tensor)
+    tensor.copy_(torch.ones(2))
+    assert private.version.of(tensor) > before

@@ -9,7 +9,7 @@ import pytest
 import tensorlift
 
 PACKAGE = Path(tensorlift.__file__).parent
-# The standard library's.
+# The standard library's, s3fs's, and one that a subclass inherits from the package itself.
 NOT_TORCHS = {
     "_getframe",
     "_inverted_registry",
@@ -17,6 +17,9 @@ NOT_TORCHS = {
     "_compat_pickle",
     "_thread",
     "_is_owned",
+    "_replace",
+    "_call_s3",
+    "_open_reader",
 }
 
 

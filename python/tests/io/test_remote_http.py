@@ -1,10 +1,12 @@
 """What is sent over HTTP, and to whom: redirects, signed URLs, proxies and the hub."""
 
 import json
+import os
+from pathlib import Path
 
 import pytest
 from support.assemble import WRITERS, saved
-from support.common import MIB, large_state, noise, sample_state
+from support.common import MIB, large_state, noise, run_cli, sample_state
 from support.compare import assert_same
 
 import tensorlift
@@ -200,3 +202,17 @@ def test_a_buffered_file_system_does_not_read_ahead():
     fsspec.register_implementation("buffered", Buffered, clobber=True)
     assert_same(tensorlift.load("buffered://model.pt"), large_state())
     assert sum(fetched) < len(data) + MIB // 4
+
+
+def test_a_malformed_redirect_is_named(server):
+    server.script = lambda _: (302, {"Location": "http://127.0.0.1:99999/model.pt"})
+    with pytest.raises(tensorlift.UnsupportedError, match="redirects to a malformed URL"):
+        tensorlift.load(f"{server.url}/model.pt")
+
+
+@pytest.mark.parametrize("spell", [Path, os.fsencode, " {}".format, "simplecache::{}".format])
+def test_a_url_that_is_taken_for_a_path_keeps_its_secrets(server, spell):
+    url = server.url.replace("//", "//user:secret@") + "/model.pt?signature=secret"
+    with pytest.raises(FileNotFoundError, match="looks like a URL") as caught:
+        tensorlift.load(spell(url))
+    assert "secret" not in f"{caught.value!r} {run_cli('inspect', url, status=1)}"

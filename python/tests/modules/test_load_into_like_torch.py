@@ -1,5 +1,6 @@
 """load_into gives what load_state_dict gives, for modules that bring their own loading code."""
 
+import contextlib
 import copy
 import io
 import os
@@ -18,6 +19,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 import tensorlift
 
 WIDTH = 200  # A weight is too large to wait in RAM.
+SIZES = [[WIDTH] * 4] * 2
 
 
 def linear():
@@ -453,3 +455,30 @@ def test_a_failed_load_of_dtensors_changes_nothing(write, tmp_path):
         assert_same(module.weight.to_local().detach(), before, exact=False)
 
     run_forked(job)
+
+
+def tied_by_memory():
+    layers = nn.Sequential(linear(), linear(), linear(), linear())
+    layers[1].weight.data = layers[0].weight.data
+    layers[2].weight = nn.Parameter(layers[0].weight.t())
+    layers[3].bias = nn.Parameter(layers[0].weight[5])
+    return layers
+
+
+@pytest.mark.parametrize("is_deferred", [False, True])
+@pytest.mark.parametrize("source", [tied_by_memory, lambda: nn.Sequential(*map(nn.Linear, *SIZES))])
+def test_weights_that_share_memory_go_on_sharing_it(write, source, is_deferred):
+    state, want = source().state_dict(), tied_by_memory()
+    want.load_state_dict(state)
+    with tensorlift.deferred() if is_deferred else contextlib.nullcontext():
+        module = tied_by_memory()
+    tensorlift.load_into(module, write(saved(state)))
+    assert_same(dict(module.state_dict()), dict(want.state_dict()))
+
+
+def test_a_deferred_wrapper_is_not_filled_from_a_plain_file(write):
+    module = nn.Linear(3, 3)
+    data = saved(module.state_dict())
+    module.weight = nn.Parameter(TwoTensor(*(torch.empty(3, 3, device="meta") for _ in "ab")))
+    with pytest.raises(tensorlift.ArgumentError, match="cannot fill the module's TwoTensor"):
+        tensorlift.load_into(module, write(data))

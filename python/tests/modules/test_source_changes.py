@@ -133,3 +133,19 @@ def test_a_shard_that_is_not_held_open_cannot_change_unnoticed(index, is_replace
                 file.get_tensor("299")
 
     run_forked(job)
+
+
+def test_a_write_to_a_dropped_weight_is_reported(write):
+    model = nn.Linear(3, 3)
+    tensorlift.load_into(model, write(saved(model.state_dict())))
+    tensorlift.offload(model, "source")
+    nn.init.zeros_(model.weight)
+    with pytest.warns(UserWarning, match='^"weight" had no data'):
+        tensorlift.restore(model)
+
+
+def test_memory_that_other_processes_share_stays_shared():
+    model = nn.Linear(3, 3).share_memory()
+    tensorlift.offload(model, "disk")
+    tensorlift.restore(model)
+    assert model.weight.is_shared()

@@ -3,6 +3,7 @@
 import copy
 import io
 
+import numpy
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -337,3 +338,11 @@ def test_what_directml_lacks_does_not_end_the_process(patched, device):
     with torch.inference_mode():
         assert (torch.is_inference_mode_enabled(), torch.is_grad_enabled()) == (False, False)
     assert torch.is_grad_enabled()
+
+
+@pytest.mark.kinds("storage")
+def test_a_parameter_stays_on_its_numpy_array(patched):
+    array = numpy.zeros(MIB, "float32")
+    model = torch.nn.ParameterList([torch.nn.Parameter(torch.from_numpy(array))])
+    array[0] = 5
+    assert float(model[0].detach()[0]) == 5

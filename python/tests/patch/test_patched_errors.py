@@ -7,7 +7,7 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
-from support.assemble import as_safetensors, saved, unzipped, zipped
+from support.assemble import as_safetensors, retagged, saved, unzipped, zipped
 from support.common import noise, torch_load
 from torch.jit._serialization import load as jit_load
 
@@ -137,3 +137,14 @@ def test_names_that_only_the_real_safe_open_has(write, monkeypatch):
         real = safetensors.safe_open(path, "pt", option=3)
         assert (real.option, isinstance(real, safetensors.safe_open)) == (3, True)
     assert closed == [path]
+
+
+def test_a_slice_outlives_its_file(write):
+    with tensorlift.patch(), safetensors.safe_open(write(SAFETENSORS), "pt") as file:
+        rows = file.get_slice("w")
+    assert rows[:2].equal(STATE["w"][:2])
+
+
+def test_an_absent_gpu_has_the_words_that_applications_look_for(write):
+    path = write(retagged(ZIP, "cuda:99"))
+    assert "Attempting to deserialize object on" in str(patched_error(lambda: torch_load(path)))

@@ -62,12 +62,14 @@ def test_a_failed_save_leaves_a_descriptors_file(write):
         assert file.read() == OLD
 
 
-@BOTH
-def test_a_pipe(context):
-    with subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cat:
-        with context():
-            torch.save(sample_state(), f"/dev/fd/{cat.stdin.fileno()}")
-        assert_is_sample(cat.communicate()[0])
+def test_a_pipe(tmp_path):
+    with (
+        (tmp_path / "piped").open("wb") as piped,
+        subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=piped) as cat,
+        tensorlift.patch(),
+    ):
+        torch.save(sample_state(), f"/dev/fd/{cat.stdin.fileno()}")
+    assert_is_sample((tmp_path / "piped").read_bytes())
 
 
 @BOTH
@@ -153,13 +155,13 @@ def layout(path):
 @pytest.mark.parametrize(
     ("option", "value"), [("compute_crc32", False), ("storage_alignment", 4096)]
 )
-def test_the_options_of_the_archive(tmp_path, monkeypatch, option, value):
+def test_the_options_of_the_archive(tmp_path, option, value):
     config = pytest.importorskip("torch.utils.serialization.config")
-    monkeypatch.setattr(config.save, option, value)
-    torch.save(sample_state(), path := tmp_path / "model.pt")
-    want = layout(path)
-    with tensorlift.patch():
-        torch.save(sample_state(), path)
+    with config.patch({f"save.{option}": value}):
+        torch.save(sample_state(), path := tmp_path / "model.pt")
+        want = layout(path)
+        with tensorlift.patch():
+            torch.save(sample_state(), path)
     assert layout(path) == want
 
 

@@ -54,9 +54,9 @@ def test_a_shared_mapping_takes_writes_to_the_file(write):
     serialization.set_default_mmap_options(mmap.MAP_SHARED)
     try:
         assert as_without_the_patch(run) == 5000
-        assert_is_ours(write)
     finally:
         serialization.set_default_mmap_options(mmap.MAP_PRIVATE)
+    assert_is_ours(write)
 
 
 def test_the_default_endianness_serves_a_file_that_states_none(write):
@@ -88,7 +88,7 @@ def test_a_fake_mode(write, form):
             try:
                 load = torch_load if form == "torch" else safetensors.torch.load_file
                 return type(load(path)["w"]).__name__
-            except RuntimeError as error:  # Some releases of safetensors cannot.
+            except (RuntimeError, ValueError) as error:  # Some releases of safetensors cannot.
                 return str(error)
 
     as_without_the_patch(run)

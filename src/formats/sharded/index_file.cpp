@@ -12,16 +12,38 @@ namespace {
 
 constexpr std::string_view kUnfinishedKey = "interrupted_convert";
 
-struct IndexFile {
-  WeightMap weight_map;
+constexpr std::string_view kRenamesKey = "renames_left";
+
+struct AnyIndex : IndexFile {
   bool is_unfinished = false;
+  bool has_renames = false;
 };
 
-IndexFile read_index_file(const Source& index) {
-  IndexFile file;
+void take_note(const JsonEvent& event, IndexNotes& notes) {
+  if (event.path.size() != 2 || event.path[1] == "total_size") return;
+  if (event.type == JsonEvent::Type::string) {
+    notes.emplace_back(event.path[1], json_string(event.text));
+  } else if (event.type == JsonEvent::Type::count) {
+    notes.emplace_back(event.path[1], std::to_string(event.count));
+  }
+}
+
+std::string pair_lines(const std::vector<std::pair<std::string, std::string>>& pairs) {
+  std::string lines;
+  for (const auto& [key, value] : pairs) {
+    lines += fmt::format("{}\n    {}: {}", lines.empty() ? "" : ",", json_string(key),
+                         json_string(value));
+  }
+  return lines;
+}
+
+AnyIndex read_index_file(const Source& index) {
+  AnyIndex file;
   bool found = false;
   walk_json(index, 0, index.size(), "the shard index", [&](const JsonEvent& event) {
     if (event.path.empty()) return;
+    if (event.path[0] == "metadata") take_note(event, file.notes);
+    file.has_renames |= event.path[0] == kRenamesKey;
     const bool is_unfinished = event.path[0] == kUnfinishedKey;
     if (!is_unfinished && event.path[0] != "weight_map") return;
     if (event.path.size() == 1) {
@@ -39,30 +61,37 @@ IndexFile read_index_file(const Source& index) {
 
 }  // namespace
 
-WeightMap read_weight_map(const Source& index) {
-  IndexFile file = read_index_file(index);
+IndexFile read_index(const Source& index) {
+  AnyIndex file = read_index_file(index);
   if (file.is_unfinished) {
-    corrupt("incomplete: a convert was interrupted while it replaced these shards; run it again");
+    corrupt("incomplete: a convert was interrupted while it replaced these shards; {}",
+            file.has_renames
+                ? fmt::format("to finish it, rename those of the files under {} in this index "
+                              "that are still there, in that order",
+                              quote(kRenamesKey))
+                : "run it again");
   }
-  return std::move(file.weight_map);
+  return {std::move(file.weight_map), std::move(file.notes)};
 }
 
-std::string index_text(const WeightMap& weight_map, std::uint64_t total_bytes) {
-  std::vector<std::string> lines;
-  lines.reserve(weight_map.size());
-  for (const auto& [tensor, shard] : weight_map) {
-    lines.push_back(fmt::format("\n    {}: {}", json_string(tensor), json_string(shard)));
+std::string index_text(const IndexFile& index, std::uint64_t total_bytes) {
+  std::string notes;
+  for (const auto& [key, value] : index.notes) {
+    notes += fmt::format(", {}: {}", json_string(key), value);
   }
   return fmt::format(
-      "{{\n  \"metadata\": {{\"total_size\": {}}},\n  \"weight_map\": {{{}\n  }}\n}}\n",
-      total_bytes, fmt::join(lines, ","));
+      "{{\n  \"metadata\": {{\"total_size\": {}{}}},\n  \"weight_map\": {{{}\n  }}\n}}\n",
+      total_bytes, notes, pair_lines(index.weight_map));
 }
 
-std::string unfinished_index_text(const std::vector<std::string>& shards) {
+std::string unfinished_index_text(const std::vector<std::string>& shards, const Renames& renames) {
   std::vector<std::string> lines;
   lines.reserve(shards.size());
   for (const std::string& shard : shards) lines.push_back("\n    " + json_string(shard));
-  return fmt::format("{{\n  \"{}\": [{}\n  ]\n}}\n", kUnfinishedKey, fmt::join(lines, ","));
+  const std::string rest =
+      renames.empty() ? ""
+                      : fmt::format(",\n  \"{}\": {{{}\n  }}", kRenamesKey, pair_lines(renames));
+  return fmt::format("{{\n  \"{}\": [{}\n  ]{}\n}}\n", kUnfinishedKey, fmt::join(lines, ","), rest);
 }
 
 std::vector<std::string> read_shard_names(const Source& index) {

@@ -60,7 +60,9 @@ void read_sharded(const ReadContext& context) {
   }
   Manifest& manifest = context.manifest;
   std::erase(manifest.sources, context.source);  // It holds no data, so it need not stay open.
-  const WeightMap weight_map = read_weight_map(*context.source);
+  IndexFile index = read_index(*context.source);
+  manifest.index_notes = std::move(index.notes);
+  const WeightMap& weight_map = index.weight_map;
   std::map<std::string, std::string> paths;
   std::map<std::string, std::shared_ptr<Source>> sources;
   for (const auto& [tensor, file] : weight_map) {

@@ -60,7 +60,7 @@ class Replacement final : public DescriptorFile {
   explicit Replacement(const fs::path& path) : DescriptorFile(Descriptor(), path.native()) {}
 
   ~Replacement() override {
-    if (is_linked_) unlink(temporary_.c_str());
+    if (is_linked_ && !is_kept_) unlink(temporary_.c_str());
   }
 
   // Apart from the constructor, so that the destructor undoes a partial set-up.
@@ -107,6 +107,10 @@ class Replacement final : public DescriptorFile {
     file = Descriptor();
   }
 
+  std::string hidden_name() const override { return temporary_.filename(); }
+
+  void keep() override { is_kept_ = true; }
+
   void commit() override {
     set_aside();
     naming_file(name, [this] {
@@ -123,6 +127,7 @@ class Replacement final : public DescriptorFile {
   fs::path target_;
   fs::path temporary_;
   bool is_linked_ = false;
+  bool is_kept_ = false;
 };
 
 }  // namespace

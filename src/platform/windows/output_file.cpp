@@ -122,7 +122,7 @@ class Replacement final : public HandleFile {
   }
 
   ~Replacement() override {
-    if (is_set_aside_) mark_for_deletion(file, true);
+    if (is_set_aside_ && !is_kept_) mark_for_deletion(file, true);
   }
 
   void flush() override {
@@ -138,6 +138,10 @@ class Replacement final : public HandleFile {
                 [this] { check_windows(mark_for_deletion(file, false), "cannot name the file"); });
     is_set_aside_ = true;
   }
+
+  std::string hidden_name() const override { return hidden_name_; }
+
+  void keep() override { is_kept_ = true; }
 
   void commit() override {
     set_aside();
@@ -167,6 +171,7 @@ class Replacement final : public HandleFile {
     SECURITY_ATTRIBUTES security{sizeof security,
                                  permissions.empty() ? nullptr : permissions.data(), FALSE};
     const std::wstring temporary = unused_sibling();
+    hidden_name_ = path_text(fs::path(temporary).filename());
     file = Handle(CreateFileW(temporary.c_str(), GENERIC_READ | GENERIC_WRITE | DELETE, kShareAll,
                               &security, CREATE_NEW, FILE_FLAG_OVERLAPPED, nullptr));
     check_windows(file.valid() && mark_for_deletion(file, true), "cannot create the file");
@@ -212,7 +217,9 @@ class Replacement final : public HandleFile {
   }
 
   std::wstring target_;
+  std::string hidden_name_;
   bool is_set_aside_ = false;
+  bool is_kept_ = false;
 };
 
 }  // namespace
