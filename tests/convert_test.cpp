@@ -23,7 +23,9 @@ class Reconversion : public testing::Test {
     ConvertOptions options{.max_shard_bytes = shard_bytes};
     options.transfer.progress = [&](std::uint64_t done_bytes, std::uint64_t /*total_bytes*/) {
       if (done_bytes != 0 || ++started != 3) return;
-      std::filesystem::remove(second);
+      // Windows would keep the name of a file that is removed while open.
+      std::filesystem::rename(second, folder.path() / "aside");
+      std::filesystem::remove(folder.path() / "aside");
       std::filesystem::create_directory(second);
     };
     EXPECT_TRUE(error_of([&] { source.convert(output, options); }));

@@ -153,6 +153,7 @@ def test_the_warning_for_a_changed_class(tmp_path, monkeypatch, edition, dumps_p
     assert as_without_the_patch(run)[0] == (edition == b"former")
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch blocks no modules")
 def test_a_blocked_module_cannot_be_allowed(allow):
     allow(os.getpid)
     for context in (contextlib.nullcontext, tensorlift.patch):
