@@ -40,7 +40,7 @@ Sizing size_for_network(const Workload& workload, const TransferOptions& options
       std::max<std::uint64_t>(slot_bytes_within(budget), workload.footprint_bytes / 4);
   // Requests grow to a good size, then in number, and only then further.
   const std::size_t request_bytes = std::bit_floor(
-      std::min({share_bytes / 8, std::max(kGoodRequestBytes, share_bytes / (2 * kMaxWorkers)),
+      std::min({share_bytes / 8, std::max(kGoodRequestBytes, share_bytes / 2 / kMaxWorkers),
                 kMaxRequestBytes, useful_bytes}));
   // The network library holds what has arrived and is not yet written.
   const std::uint64_t other_bytes = (request_bytes / 8) + inflater_bytes;

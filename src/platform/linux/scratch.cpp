@@ -134,9 +134,12 @@ ScratchRegistry& scratch_registry() {
   return *kRegistry;
 }
 
-[[maybe_unused]] const int kDetachesScratch = pthread_atfork(
-    detach_scratch_for_fork, [] { scratch_registry().mutex.unlock(); },
-    [] { scratch_registry().mutex.unlock(); });
+void unlock_scratch() {
+  scratch_registry().mutex.unlock();
+}
+
+[[maybe_unused]] const int kDetachesScratch =
+    pthread_atfork(detach_scratch_for_fork, unlock_scratch, unlock_scratch);
 
 }  // namespace
 
