@@ -1,3 +1,2 @@
-enable_language(C)
 add_executable(discard discard.c)
 target_link_libraries(discard PRIVATE tensorlift::c)

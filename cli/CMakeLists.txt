@@ -3,10 +3,9 @@ if(WIN32)
   target_sources(tensorlift_cli PRIVATE entry_windows.cpp)
   target_link_options(tensorlift_cli PRIVATE $<$<BOOL:${MINGW}>:-municode>)
 else()
-  target_sources(tensorlift_cli PRIVATE entry_linux.cpp)
+  target_sources(tensorlift_cli PRIVATE entry_posix.cpp)
 endif()
-target_link_libraries(tensorlift_cli PRIVATE tensorlift tensorlift_internal CLI11::CLI11)
-set_target_properties(tensorlift_cli PROPERTIES OUTPUT_NAME tensorlift UNITY_BUILD ON
+target_link_libraries(tensorlift_cli PRIVATE tensorlift tensorlift_internal tensorlift_CLI11)
+set_target_properties(tensorlift_cli PROPERTIES OUTPUT_NAME tensorlift
                                                 RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Nothing here is hot, and CLI11 takes a minute to optimise fully.
-target_compile_options(tensorlift_cli PRIVATE $<$<CONFIG:Release>:-O1>)
+tensorlift_compile_as_one(tensorlift_cli g)

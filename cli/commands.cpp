@@ -12,6 +12,7 @@
 #include "output.h"
 #include "platform/path.h"
 #include "platform/process.h"
+#include "tensorlift/d3d12.h"
 #include "tensorlift/tensorlift.h"
 #include "transfer/overflow.h"
 
@@ -79,6 +80,21 @@ LoadOptions load_options(const Arguments& arguments) {
   options.transfer.verify = !arguments.no_verify;
   options.compare = arguments.compare;
   return options;
+}
+
+// Adds what other programs know a Direct3D adapter by to `fields`, and returns it as text.
+std::string identify(const DeviceInfo& device, Json& fields) {
+  fields["luid"] = fields["onnxruntime_device_id"] = Json();
+  for (const D3D12Adapter& adapter : list_d3d12_adapters()) {
+    if (adapter.device.name != device.name || !adapter.luid || !adapter.onnxruntime_device_id)
+      continue;
+    const std::string luid = fmt::format("{:#018x}", *adapter.luid);
+    fields["luid"] = luid;
+    fields["onnxruntime_device_id"] = *adapter.onnxruntime_device_id;
+    return fmt::format(" (LUID {}, ONNX Runtime's device_id {})", luid,
+                       *adapter.onnxruntime_device_id);
+  }
+  return "";
 }
 
 }  // namespace
@@ -233,8 +249,9 @@ void devices(const Arguments& arguments) {
       listed.push_back({{"name", device.name},
                         {"description", device.description},
                         {"memory_bytes", device.memory_bytes}});
+      const std::string more = backend.name == "d3d12" ? identify(device, listed.back()) : "";
       rows.push_back(
-          {device.name, human_bytes(device.memory_bytes), printable(device.description)});
+          {device.name, human_bytes(device.memory_bytes), printable(device.description) + more});
     }
     const bool available = !backend.devices.empty();
     if (!available)

@@ -18,16 +18,5 @@ foreach(kind EXE SHARED MODULE)
       "-static -fno-use-linker-plugin \"-B${CMAKE_CURRENT_LIST_DIR}/lld\"")
 endforeach()
 
-# Neither is packaged for mingw-w64.
-set(TENSORLIFT_CRC zlib CACHE STRING "")
+set(TENSORLIFT_LIBRARIES pinned CACHE STRING "")
 set(TENSORLIFT_GTEST_SOURCE /usr/src/googletest CACHE PATH "")
-
-# Header-only libraries serve any target, but they share /usr/include with Linux's C library.
-set(portable_headers ${CMAKE_BINARY_DIR}/portable-headers)
-file(MAKE_DIRECTORY ${portable_headers})
-foreach(library CLI fmt nlohmann)
-  file(CREATE_LINK /usr/include/${library} ${portable_headers}/${library} SYMBOLIC)
-endforeach()
-set(CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES ${portable_headers})
-set(TENSORLIFT_HOST_HEADERS /usr/include)
-file(GLOB fmt_DIR /usr/lib/*/cmake/fmt)

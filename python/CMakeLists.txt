@@ -1,4 +1,8 @@
-if(WIN32 AND NOT CMAKE_HOST_WIN32)
+set(TENSORLIFT_TARGET_PYTHON "${TENSORLIFT_WINDOWS_PYTHON}" CACHE PATH
+    "In a cross build, the folder of the CPython to build for")
+set(TENSORLIFT_STUB "" CACHE FILEPATH "In a cross build, the _native.pyi of another build")
+
+if(TENSORLIFT_TARGET_PYTHON OR (WIN32 AND NOT CMAKE_HOST_WIN32))
   include(cross.cmake)
 else()
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
@@ -10,17 +14,34 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
                     src/arrays.cpp src/blocks.cpp src/build.cpp src/checkpoint.cpp src/devices.cpp
-                    src/dtypes.cpp src/module.cpp src/moves.cpp src/plain_reader.cpp src/remote.cpp
+                    src/dtypes.cpp src/gil.cpp src/module.cpp src/moves.cpp src/plain_reader.cpp src/remote.cpp
                     src/request.cpp src/scratch.cpp src/sources.cpp src/state_dict.cpp)
-set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-if(MINGW AND TARGET nanobind-static-abi3) # Most of each file's time goes on the same headers.
-  set_target_properties(nanobind-static-abi3 PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+if(APPLE AND NOT CMAKE_HOST_APPLE)
+  # Zig's linker makes no bundles, and does not take nanobind's list of Python's symbols.
+  set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS -shared)
+  set_target_properties(_native PROPERTIES LINK_OPTIONS LINKER:-undefined,dynamic_lookup)
 endif()
+tensorlift_compile_as_one(_native s)
+get_target_property(nanobind_library _native LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
+tensorlift_compile_as_one(${nanobind_library} s)
 target_link_libraries(_native PRIVATE tensorlift tensorlift_internal)
 # Other extensions in the process may carry other versions of fmt and libdeflate.
 target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 
-if(NOT CMAKE_CROSSCOMPILING) # It is made by importing the module.
+# What a wheel holds.
+add_custom_target(tensorlift_python)
+add_dependencies(tensorlift_python _native)
+if(TENSORLIFT_CLI)
+  add_dependencies(tensorlift_python tensorlift_cli)
+endif()
+
+if(TENSORLIFT_STUB)
+  configure_file(${TENSORLIFT_STUB} _native.pyi COPYONLY)
+elseif(NOT CMAKE_CROSSCOMPILING OR "${CMAKE_SYSTEM_NAME} ${CMAKE_SYSTEM_PROCESSOR}" STREQUAL
+                                   "${CMAKE_HOST_SYSTEM_NAME} ${CMAKE_HOST_SYSTEM_PROCESSOR}")
+  # It is made by importing the module.
   nanobind_add_stub(native_stub MODULE _native OUTPUT _native.pyi
                     PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
+  add_dependencies(tensorlift_python native_stub)
 endif()

@@ -1,9 +1,11 @@
 # The x86 file chooses its instructions at run time, in a way that only GCC and Clang have.
 set(vectors portable)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT WIN32)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$" AND NOT MSVC AND NOT APPLE)
   set(vectors x86)
 endif()
 
+# Every translation unit spends seconds on the same headers and templates, so the library is compiled
+# as a few large ones. Each is optimised by how often its code runs. This one's runs for each read.
 add_library(tensorlift STATIC
   api/checkpoint.cpp
   api/convert.cpp
@@ -16,6 +18,7 @@ add_library(tensorlift STATIC
   base/crc32_${TENSORLIFT_CRC}.cpp
   base/dtype.cpp
   base/fail.cpp
+  base/fmt.cpp
   base/size.cpp
   base/thread_pool.cpp
   base/warm_heap.cpp
@@ -25,6 +28,26 @@ add_library(tensorlift STATIC
   devices/cuda/gpu.cpp
   devices/device_name.cpp
   devices/registry.cpp
+  sink/gather.cpp
+  source/cursor.cpp
+  source/extent.cpp
+  source/file_source.cpp
+  source/memory_source.cpp
+  source/spool.cpp
+  transfer/compare.cpp
+  transfer/copy_out.cpp
+  transfer/delivery.cpp
+  transfer/overflow.cpp
+  transfer/read_back.cpp
+  transfer/ring.cpp
+  transfer/staging_pool.cpp
+  transfer/transfer.cpp
+  transfer/worker.cpp
+  transfer/worker_group.cpp
+)
+add_library(tensorlift::tensorlift ALIAS tensorlift)
+
+add_library(tensorlift_per_tensor OBJECT
   formats/context.cpp
   formats/diagnosis.cpp
   formats/folder.cpp
@@ -60,53 +83,30 @@ add_library(tensorlift STATIC
   placement/selection.cpp
   plan/plan.cpp
   plan/sizing.cpp
-  sink/gather.cpp
   slicing/gather_source.cpp
   slicing/slices.cpp
-  source/cursor.cpp
-  source/extent.cpp
-  source/file_source.cpp
-  source/memory_source.cpp
-  source/spool.cpp
-  transfer/cast.cpp
-  transfer/cast_${vectors}.cpp
-  transfer/compare.cpp
-  transfer/copy_out.cpp
-  transfer/delivery.cpp
-  transfer/overflow.cpp
-  transfer/read_back.cpp
-  transfer/ring.cpp
-  transfer/staging_pool.cpp
-  transfer/transfer.cpp
-  transfer/worker.cpp
-  transfer/worker_group.cpp
 )
-add_library(tensorlift::tensorlift ALIAS tensorlift)
+add_library(tensorlift_per_element OBJECT transfer/cast.cpp transfer/cast_${vectors}.cpp)
+
+tensorlift_compile_as_one(tensorlift 1)
+tensorlift_compile_as_one(tensorlift_per_tensor 2)
+tensorlift_compile_as_one(tensorlift_per_element 3)
+foreach(part tensorlift_per_tensor tensorlift_per_element)
+  target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${part} PRIVATE tensorlift_internal)
+  target_link_libraries(tensorlift PRIVATE $<BUILD_INTERFACE:${part}>)
+endforeach()
 
 include(devices/d3d12/sources.cmake)
 include(devices/vulkan/sources.cmake)
 
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  target_sources(tensorlift PRIVATE
-    platform/linux/file_source.cpp
-    platform/linux/library.cpp
-    platform/linux/mapping.cpp
-    platform/linux/memory.cpp
-    platform/linux/output_file.cpp
-    platform/linux/page_cache.cpp
-    platform/linux/path.cpp
-    platform/linux/process.cpp
-    platform/linux/relocation.cpp
-    platform/linux/scratch.cpp
-    platform/linux/temporary_file.cpp
-    platform/linux/threads.cpp
-  )
-elseif(WIN32)
+if(WIN32)
   target_sources(tensorlift PRIVATE
     platform/windows/file.cpp
     platform/windows/file_source.cpp
     platform/windows/library.cpp
     platform/windows/memory.cpp
+    platform/windows/number.cpp
     platform/windows/output_file.cpp
     platform/windows/path.cpp
     platform/windows/process.cpp
@@ -116,25 +116,58 @@ elseif(WIN32)
     platform/windows/win32.cpp
   )
 else()
-  message(FATAL_ERROR "tensorlift builds on Linux and Windows only")
+  target_sources(tensorlift PRIVATE
+    platform/posix/file_source.cpp
+    platform/posix/library.cpp
+    platform/posix/memory.cpp
+    platform/posix/number.cpp
+    platform/posix/output_file.cpp
+    platform/posix/path.cpp
+    platform/posix/process.cpp
+    platform/posix/scratch.cpp
+    platform/posix/temporary_file.cpp
+    platform/posix/threads.cpp
+  )
 endif()
-
-# Header-only fmt costs seconds in every translation unit, so each stage is compiled as one,
-# with its subfolders.
-set_target_properties(tensorlift PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-get_target_property(sources tensorlift SOURCES)
-foreach(source IN LISTS sources)
-  string(REGEX MATCH "^[^/]+" folder ${source})
-  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
-endforeach()
+if(TENSORLIFT_PLATFORM STREQUAL "linux")
+  target_sources(tensorlift PRIVATE
+    platform/linux/files.cpp
+    platform/linux/library.cpp
+    platform/linux/mapping.cpp
+    platform/linux/memory.cpp
+    platform/linux/page_cache.cpp
+    platform/linux/process.cpp
+    platform/linux/relocation.cpp
+    platform/linux/threads.cpp
+  )
+elseif(NOT WIN32)
+  target_sources(tensorlift PRIVATE
+    platform/generic/files.cpp
+    platform/generic/mapping.cpp
+    platform/generic/memory.cpp
+    platform/generic/threads.cpp
+  )
+  if(APPLE)
+    target_sources(tensorlift PRIVATE platform/macos/system.cpp)
+  else()
+    target_sources(tensorlift PRIVATE platform/generic/system.cpp)
+  endif()
+endif()
 
 target_compile_features(tensorlift PUBLIC cxx_std_20)
 target_compile_definitions(tensorlift PRIVATE TENSORLIFT_VERSION="${PROJECT_VERSION}")
 target_include_directories(tensorlift PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tensorlift PRIVATE $<BUILD_INTERFACE:tensorlift_internal>
-                      ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
-if(TENSORLIFT_CRC STREQUAL "libdeflate")
+                      $<BUILD_INTERFACE:tensorlift_vulkan_headers> Threads::Threads ${CMAKE_DL_LIBS})
+if(TENSORLIFT_HAS_SYSTEM_ZLIB)
+  target_link_libraries(tensorlift PRIVATE ZLIB::ZLIB)
+else()
+  target_link_libraries(tensorlift PRIVATE $<BUILD_INTERFACE:tensorlift_zlib>)
+endif()
+if(TENSORLIFT_HAS_SYSTEM_LIBDEFLATE)
   target_link_libraries(tensorlift PRIVATE Libdeflate::Libdeflate)
+elseif(TARGET tensorlift_libdeflate)
+  target_link_libraries(tensorlift PRIVATE $<BUILD_INTERFACE:tensorlift_libdeflate>)
 endif()
 
 add_subdirectory(c_api)

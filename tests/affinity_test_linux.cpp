@@ -4,6 +4,7 @@
 #include <future>
 
 #include "support/checks.h"
+#include "support/platform.h"
 
 namespace tensorlift::test {
 namespace {
@@ -22,6 +23,7 @@ unsigned threads_used_on(int cpu_count, unsigned at_most) {
 }
 
 TEST(Threads, FollowTheAffinityMask) {
+  if (!kHasLinuxAdditions) GTEST_SKIP() << "POSIX ties no thread to a CPU";
   EXPECT_EQ(threads_used_on(1, 0), 1U);
   cpu_set_t cpus;
   ASSERT_EQ(sched_getaffinity(0, sizeof cpus, &cpus), 0);

@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "support/file_fixture.h"
+#include "support/platform.h"
 #include "support/pread_hook.h"
 
 namespace tensorlift::test {
@@ -14,6 +15,7 @@ namespace {
 class ColdFile : public testing::Test {
  protected:
   void SetUp() override {
+    if (!kHasLinuxAdditions) GTEST_SKIP() << "POSIX has no direct I/O";
     const int descriptor = open(path.c_str(), O_RDONLY | O_DIRECT);
     if (descriptor < 0) GTEST_SKIP() << "the file system of " << path << " has no direct I/O";
     fdatasync(descriptor);

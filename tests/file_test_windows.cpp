@@ -121,6 +121,20 @@ TEST_F(File, WritersAreRefusedWhileItIsPreservedOrMapped) {
   EXPECT_FALSE(source->preserve());
 }
 
+TEST_F(File, OnlyWhatMayBeWrittenIsMappedCopyOnWrite) {
+  const std::string bytes(300'000, 'x');
+  const auto source = open_file(folder.write("large", bytes + "the end"));
+  for (const bool is_writable : {false, true}) {
+    const auto part = source->map_part(bytes.size(), 7, is_writable);
+    ASSERT_TRUE(part);
+    EXPECT_EQ(std::string_view(reinterpret_cast<const char*>(part.get()), 7), "the end");
+    MEMORY_BASIC_INFORMATION view{};
+    ASSERT_NE(VirtualQuery(part.get(), &view, sizeof view), 0U);
+    EXPECT_EQ(view.AllocationProtect, DWORD(is_writable ? PAGE_WRITECOPY : PAGE_READONLY));
+    EXPECT_LT(part.get() - static_cast<std::byte*>(view.AllocationBase), 65'536);
+  }
+}
+
 TEST_F(File, AHandleIsReadFromAnOffsetAndLeftWhereItWas) {
   Handle file = open_native(folder.write("padded", "padding" + bytes), GENERIC_READ);
   SetFilePointer(file.get(), 3, nullptr, FILE_BEGIN);

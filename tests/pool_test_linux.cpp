@@ -8,6 +8,7 @@
 
 #include "driver/control.h"
 #include "support/checks.h"
+#include "support/platform.h"
 
 namespace tensorlift::test {
 namespace {
@@ -51,6 +52,7 @@ TEST(Pool, AWaitingThreadTakesNoSignal) {
 }
 
 TEST(Pool, AKeptThreadRunsOnTheCpusOfEachCaller) {
+  if (!kHasLinuxAdditions) GTEST_SKIP() << "POSIX ties no thread to a CPU";
   cpu_set_t all;
   ASSERT_EQ(sched_getaffinity(0, sizeof all, &all), 0);
   if (CPU_COUNT(&all) < 2) GTEST_SKIP() << "it needs two CPUs";

@@ -100,6 +100,11 @@ TL_API tl_status tl_list_devices(void (*visit)(void* user, const char* name, int
 /* Opens "cpu", "cuda:0", "vulkan", "d3d12:1" and so on. */
 TL_API tl_status tl_device_open(const char* name, tl_device** device);
 
+/* What other programs know "d3d12:`index`" by: its LUID, with the HighPart in the upper 32 bits,
+ * and the device_id of ONNX Runtime's DirectML provider. Except on Windows, they are 0 and -1.
+ * From version 3. */
+TL_API tl_status tl_d3d12_adapter(int32_t index, uint64_t* luid, int32_t* onnxruntime_device_id);
+
 /* Works on your ID3D12Device*, and on your ID3D12CommandQueue* or, given NULL, a copy queue of the
  * library's own. It holds references to both. */
 TL_API tl_status tl_device_adopt_d3d12(void* d3d12_device, void* queue, tl_device** device);

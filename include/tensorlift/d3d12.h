@@ -5,7 +5,10 @@
 // the COMMON state whenever no copy is in flight.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "tensorlift/device.h"
 
@@ -16,6 +19,17 @@ struct D3D12Options {
   // where buffers are otherwise in a custom heap that the CPU writes directly.
   bool force_staging = false;
 };
+
+struct D3D12Adapter {
+  DeviceInfo device;
+  // These are known on Windows alone. The LUID has its HighPart in the upper 32 bits.
+  std::optional<std::uint64_t> luid;
+  // The `device_id` of ONNX Runtime's DirectML provider, which counts adapters in another order.
+  std::optional<int> onnxruntime_device_id;
+};
+
+// In the order of "d3d12:N". Throws `unavailable`, with the reason.
+std::vector<D3D12Adapter> list_d3d12_adapters();
 
 // Opens "d3d12:`index`". All that are open for one index share an ID3D12Device, and so can use each
 // other's buffers. Throws `unavailable`, with the reason.

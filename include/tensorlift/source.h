@@ -64,6 +64,14 @@ class Source {
   // user could rewrite the source unnoticed. On Windows, writers are refused instead.
   virtual std::shared_ptr<void> preserve() const { return nullptr; }
 
+  // As `map`, for a range. Unless `is_writable`, writing to it may end the process. Windows charges
+  // a writable mapping in full to its commit limit, and a read-only one not at all.
+  virtual std::shared_ptr<std::byte> map_part(std::uint64_t offset, std::uint64_t /*size_bytes*/,
+                                              bool /*is_writable*/) const {
+    const std::shared_ptr<std::byte> whole = map();
+    return whole ? std::shared_ptr<std::byte>(whole, whole.get() + offset) : nullptr;
+  }
+
  private:
   std::string name_;
 };

@@ -157,7 +157,7 @@ Ids find_different(const Request& request, const Batch& batch, std::uint64_t hos
 
 std::vector<std::optional<MappedBlock>> map_blocks(
     const Request& request, const Ids& ids,
-    const Dict<std::uintptr_t, std::optional<Memory>>& mappings) {
+    const std::optional<Dict<std::uintptr_t, std::optional<Memory>>>& mappings, bool is_writable) {
   std::vector<std::optional<MappedBlock>> mapped;
   for (const std::uint32_t id : ids) {
     auto& place = mapped.emplace_back();
@@ -167,14 +167,17 @@ std::vector<std::optional<MappedBlock>> map_blocks(
       continue;
     }
     const Source& source = *storage.extent.source;
+    const auto map = [&](std::uint64_t from, std::uint64_t size_bytes) -> nb::object {
+      const auto data =
+          stage(*request.manifest, [&] { return source.map_part(from, size_bytes, is_writable); });
+      return data ? nb::cast(Memory{data, size_bytes}) : nb::none();
+    };
+    const std::uint64_t file_offset = storage.extent.file_offset + block.offset_bytes;
     const nb::int_ key(reinterpret_cast<std::uintptr_t>(&source));
-    if (!mappings.contains(key)) {
-      const auto data = stage(*request.manifest, [&] { return source.map(); });
-      mappings[key] = data ? nb::cast(Memory{data, source.size()}) : nb::none();
-    }
-    const nb::object memory = mappings[key];
+    if (mappings && !mappings->contains(key)) (*mappings)[key] = map(0, source.size());
+    const nb::object memory = mappings ? (*mappings)[key] : map(file_offset, block.size_bytes);
     if (memory.is_none()) continue;
-    const std::uint64_t offset = storage.extent.file_offset + block.offset_bytes;
+    const std::uint64_t offset = mappings ? file_offset : 0;
     const std::byte* const start = nb::cast<Memory&>(memory).data.get() + offset;
     if (reinterpret_cast<std::uintptr_t>(start) % element_bytes(block.saved) == 0) {
       place = {memory, offset};
@@ -254,8 +257,9 @@ void bind_blocks(nb::module_& module, nb::class_<Request>& request) {
       .def("block_destinations", &block_destinations)
       .def("file_bytes", &file_bytes)
       .def("bare_blocks", &bare_blocks, "Those that something other than a tensor refers to.")
-      .def("map", &map_blocks, "blocks"_a, "mappings"_a,
-           "None for a block that cannot be used as it lies. `mappings` keeps each file's mapping.")
+      .def("map", &map_blocks, "blocks"_a, "mappings"_a.none(), "is_writable"_a,
+           "None for a block that cannot be used as it lies. `mappings` keeps each file's mapping; "
+           "without it, each block is mapped alone.")
       .def("fill", &fill_blocks, "batches"_a, "host_budget"_a, "verify"_a, "progress"_a,
            "Returns the bytes that it read.")
       .def(

@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "devices/backends.h"
 #include "platform/memory.h"
+#include "tensorlift/d3d12.h"
 
 namespace tensorlift::python {
 namespace {
@@ -163,6 +164,14 @@ void bind_devices(nb::module_& module) {
       .def_ro("buffer_offset", &SlotCopy::buffer_offset)
       .def_ro("slot_offset", &SlotCopy::slot_offset)
       .def_ro("size_bytes", &SlotCopy::size_bytes);
+  using Adapter = const D3D12Adapter&;
+  nb::class_<D3D12Adapter>(module, "D3D12Adapter")
+      .def_prop_ro("name", [](Adapter self) { return self.device.name; })
+      .def_prop_ro("description", [](Adapter self) { return to_str(self.device.description); })
+      .def_prop_ro("memory_bytes", [](Adapter self) { return self.device.memory_bytes; })
+      .def_ro("luid", &D3D12Adapter::luid)
+      .def_ro("onnxruntime_device_id", &D3D12Adapter::onnxruntime_device_id);
+  module.def("list_d3d12_adapters", [] { return without_gil(list_d3d12_adapters); });
   module.def("cpu_device", [] { return open_device("cpu"); });
   module.def(
       "cuda_device",

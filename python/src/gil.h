@@ -8,7 +8,6 @@
 #include <nanobind/nanobind.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <exception>
 #include <thread>
 #include <type_traits>
@@ -22,16 +21,7 @@ namespace tensorlift::python {
 // The same for a thread that Python ends in another library, as it does one that is allocating or
 // freeing a tensor in torch. There the unwinding meets a destructor, which calls `std::terminate`.
 // The thread that runs the interpreter's exit calls this, before that exit ends any other.
-inline void trap_exit_in_other_libraries() {
-  static const std::thread::id exiting = std::this_thread::get_id();
-  static const std::terminate_handler previous = std::set_terminate([] {
-    const bool is_ended_by_python = Py_IsInitialized() == 0 && !std::current_exception() &&
-                                    std::this_thread::get_id() != exiting;
-    if (is_ended_by_python) sleep_until_exit();
-    if (previous != nullptr) previous();
-    std::abort();
-  });
-}
+void trap_exit_in_other_libraries();
 
 class ExitTrap {
  public:

@@ -25,6 +25,7 @@ namespace {
 
 void bind_basics(nb::module_& module) {
   module.attr("VERSION") = version();
+  module.attr("PLATFORM") = TENSORLIFT_PLATFORM;
   module.attr("DEFAULT_HOST_BUDGET") = kDefaultHostBudget;
   module.def("empty_cache", [] { without_gil(empty_cache); });
   module.def("stop_idle_threads", &stop_idle_threads);

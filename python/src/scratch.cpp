@@ -1,7 +1,11 @@
 // Memory in temporary files, and how much of it a checkpoint would take.
 #include "platform/scratch.h"
 
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
+
 #include "bindings.h"
+#include "source/file_source.h"
 
 namespace tensorlift::python {
 
@@ -21,6 +25,16 @@ void bind_scratch(nb::module_& module) {
       .def_prop_ro("is_detached", &Scratch::is_detached);
   module.def("allocate_scratch", &allocate_scratch, "size_bytes"_a);
   module.def("map_scratch", &map_scratch, "descriptor"_a, "size_bytes"_a);
+  module.def(
+      "own_mappings_of",
+      [](const std::filesystem::path& path) {
+        std::vector<std::pair<std::uintptr_t, std::size_t>> spans;
+        for (const std::span<std::byte> each : own_mappings_of(path)) {
+          spans.emplace_back(reinterpret_cast<std::uintptr_t>(each.data()), each.size());
+        }
+        return spans;
+      },
+      "path"_a, "The address and the size of each.");
   module.def("scratch_count", &scratch_count);
   module.def(
       "storage_bytes",

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._base.adapters import adapters
 from ._base.cache import empty_cache
 from ._base.errors import (
     ArgumentError,
@@ -41,6 +42,7 @@ __all__ = [
     "RefusedError",
     "UnsupportedError",
     "__version__",
+    "adapters",
     "deferred",
     "device",
     "empty_cache",

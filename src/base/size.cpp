@@ -1,8 +1,9 @@
-#include <charconv>
+#include <algorithm>
 #include <cmath>
 
 #include "base/bytes.h"
 #include "base/text.h"
+#include "platform/number.h"
 #include "tensorlift/options.h"
 
 namespace tensorlift {
@@ -21,13 +22,11 @@ double unit_bytes(std::string_view unit) {
 
 std::uint64_t parse_size(std::string_view text) {
   const std::string lower = lowercase(trim(text));
-  const char* const end = lower.data() + lower.size();
-  double count = 0;
-  const auto number = std::from_chars(lower.data(), end, count, std::chars_format::fixed);
-  const double unit = unit_bytes(trim({number.ptr, end}));
-  const double size = count * unit;
-  const bool in_range = size >= 0 && size < static_cast<double>(kMaxSize);
-  if (number.ec != std::errc() || unit == 0 || !in_range) {
+  const std::size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());
+  const std::optional<double> count = parse_real(std::string_view(lower).substr(0, digits));
+  const double unit = unit_bytes(trim(std::string_view(lower).substr(digits)));
+  const double size = count.value_or(0) * unit;
+  if (!count || unit == 0 || size >= static_cast<double>(kMaxSize)) {
     fail(ErrorKind::invalid_argument,
          "{} is not a size; give bytes, or a number with a unit such as 256MiB or 1GB",
          quote(text));

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 
 #include "base/limits.h"
 #include "base/text.h"
 #include "pickle/census.h"
 #include "pickle/cost_meter.h"
 #include "pickle/memo.h"
+#include "platform/number.h"
 
 namespace tensorlift::pickle {
 namespace {
@@ -286,13 +286,9 @@ class Reader {
   }
 
   void push_decimal_real(std::string_view text) {
-    double value = 0;
-    const char* const begin = text.data();
-    const auto parsed = std::from_chars(begin, begin + text.size(), value);
-    if (parsed.ec != std::errc() || parsed.ptr != begin + text.size()) {
-      malformed("a float is not a number");
-    }
-    push(graph_.add_value(Kind::real, std::bit_cast<std::int64_t>(value)));
+    const std::optional<double> value = parse_real(text);
+    if (!value) malformed("a float is not a number");
+    push(graph_.add_value(Kind::real, std::bit_cast<std::int64_t>(*value)));
   }
 
   void push_text(Kind kind, std::string_view text) { push(graph_.add_text(kind, text)); }

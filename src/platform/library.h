@@ -31,4 +31,8 @@ const char* vulkan_loader_name();
 // That of Intel's ISA-L, or null where the system's packages do not include it.
 const char* isal_library_name();
 
+// That of the C++ runtime that other libraries share, if this one may have a copy of its own; or
+// null.
+const char* shared_runtime_name();
+
 }  // namespace tensorlift

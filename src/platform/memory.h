@@ -8,6 +8,8 @@
 
 namespace tensorlift {
 
+inline constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+
 std::uint64_t physical_memory_bytes();
 
 // Asks for huge pages under `bytes` if they are large enough to gain. The contents are kept.

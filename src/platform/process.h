@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace tensorlift {
 
@@ -13,6 +14,9 @@ std::uint64_t peak_resident_bytes();
 
 // What is resident now and belongs to no file, so that the system cannot reclaim it.
 std::uint64_t anonymous_resident_bytes();
+
+// Empty if it is not set. UTF-8 on Windows.
+std::string environment_text(const char* variable);
 
 bool stderr_is_terminal();
 

@@ -9,9 +9,11 @@ namespace tensorlift {
 // The CPUs that the calling thread may run on.
 unsigned usable_cpus();
 
+using CpuSet = std::array<std::uint64_t, 16>;
+
 // What a new thread would inherit from the calling one, in the system's own terms.
 struct ThreadSettings {
-  std::array<std::uint64_t, 16> cpus{};
+  CpuSet cpus{};
   std::array<std::uint64_t, 16> blocked_signals{};
 };
 

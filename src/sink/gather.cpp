@@ -34,7 +34,7 @@ void Gatherer::pack(std::uint64_t from_offset, std::size_t width,
 
 void Gatherer::append_run(std::uint64_t from_offset, std::uint64_t size_bytes) {
   constexpr std::uint64_t kShortRunBytes = 1024;
-  if (size_bytes < kShortRunBytes && !mapping_) mapping_ = from_->map();
+  if (size_bytes < kShortRunBytes && !mapping_) mapping_ = from_->map_part(0, from_->size(), false);
   const bool mapped = size_bytes < kShortRunBytes && mapping_;
   while (size_bytes > 0) {
     if (used_ == buffer_.size()) flush();

@@ -1,5 +1,5 @@
-// A file being written, by any number of threads, at positions of their choice. Each folder of
-// platform/ implements it.
+// A file being written, by any number of threads, at positions of their choice. platform/posix and
+// platform/windows implement it.
 #pragma once
 
 #include <cstddef>
@@ -63,7 +63,7 @@ using FileId = std::pair<std::uint64_t, std::uint64_t>;
 std::optional<FileId> identify_file(const std::filesystem::path& path);
 
 // Ctrl-C, and other polite requests to end the process, wait until this thread drops the result.
-// On Linux that holds unless another thread of the program takes the signal.
+// Except on Windows, that holds unless another thread of the program takes the signal.
 std::shared_ptr<void> defer_interrupts();
 
 }  // namespace tensorlift

@@ -73,10 +73,14 @@ void FileSource::check_unchanged() const {
 }
 
 std::shared_ptr<std::byte> FileSource::map() const {
-  std::shared_ptr<std::byte> whole = map_whole();
+  return map_part(0, size(), true);
+}
+
+std::shared_ptr<std::byte> FileSource::map_part(std::uint64_t offset, std::uint64_t size_bytes,
+                                                bool is_writable) const {
+  std::shared_ptr<std::byte> part = map_range(start_ + offset, size_bytes, is_writable);
   check_unchanged();
-  if (!whole || preserved_copy()) return nullptr;
-  return {whole, whole.get() + start_};
+  return preserved_copy() ? nullptr : part;
 }
 
 std::string temporary_name() {

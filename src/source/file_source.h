@@ -1,5 +1,5 @@
-// What reading a file comes to on every system. Each folder of platform/ derives from it, and
-// defines `open_file`, `open_shard` and `open_descriptor`.
+// What reading a file comes to on every system. platform/posix and platform/windows derive from
+// it, and define `open_file`, `open_shard` and `open_descriptor`.
 #pragma once
 
 #include <atomic>
@@ -28,6 +28,8 @@ class FileSource : public Source {
   bool read_direct(std::uint64_t offset, std::span<std::byte> out) const final;
   void check_unchanged() const final;
   std::shared_ptr<std::byte> map() const final;
+  std::shared_ptr<std::byte> map_part(std::uint64_t offset, std::uint64_t size_bytes,
+                                      bool is_writable) const final;
 
  protected:
   std::uint64_t file_bytes() const { return opened_.size_bytes; }
@@ -48,8 +50,9 @@ class FileSource : public Source {
 
   virtual bool prefers_direct(std::uint64_t file_offset, std::uint64_t size_bytes) const = 0;
 
-  // The whole file, copy-on-write, or null.
-  virtual std::shared_ptr<std::byte> map_whole() const = 0;
+  // Copy-on-write or read-only; or null.
+  virtual std::shared_ptr<std::byte> map_range(std::uint64_t file_offset, std::uint64_t size_bytes,
+                                               bool is_writable) const = 0;
 
   // The whole file as it was before a writer got in, if one has.
   virtual std::shared_ptr<const std::byte> preserved_copy() const { return nullptr; }
@@ -66,6 +69,9 @@ class FileSource : public Source {
 // result holds none, and opens the path for each read. That throws unless it is the same file, as
 // it was. Such a source cannot be preserved.
 std::shared_ptr<Source> open_shard(const std::filesystem::path& path);
+
+// Where `Source::map` has mapped that file, in so far as emptying it would do those bytes harm.
+std::vector<std::span<std::byte>> own_mappings_of(const std::filesystem::path& path);
 
 // A file name that is unlikely to be taken.
 std::string temporary_name();

@@ -317,6 +317,24 @@ TEST_F(CApi, ListsDevicesAndTheReasonsForAbsentOnes) {
   EXPECT_EQ(listed.count("cuda") + listed.count("cuda:0"), 1U);
 }
 
+TEST_F(CApi, IdentifiesEachDirect3DAdapterAndNoOther) {
+  std::int32_t count = 0;
+  const auto visit = [](void* user, const char* name, std::int32_t, const char*, std::uint64_t) {
+    if (std::string_view(name).starts_with("d3d12:")) ++*static_cast<std::int32_t*>(user);
+  };
+  ASSERT_EQ(tl_list_devices(visit, &count), TL_OK);
+  const bool is_windows = std::string_view(TENSORLIFT_PLATFORM) == "windows";
+  std::uint64_t luid = 0;
+  std::int32_t number = 0;
+  for (std::int32_t index = 0; index < count; ++index) {
+    ASSERT_EQ(tl_d3d12_adapter(index, &luid, &number), TL_OK);
+    EXPECT_EQ(luid != 0, is_windows);
+    EXPECT_EQ(number != -1, is_windows);
+  }
+  EXPECT_EQ(tl_d3d12_adapter(count, &luid, &number), TL_UNAVAILABLE);
+  EXPECT_EQ(tl_d3d12_adapter(-1, &luid, &number), TL_UNAVAILABLE);
+}
+
 TEST_F(CApi, SaysWhatIsWrong) {
   tl_checkpoint* other = checkpoint;
   EXPECT_TRUE(

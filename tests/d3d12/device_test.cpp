@@ -1,5 +1,6 @@
 // The Direct3D 12 back end on a working device.
 #include <atomic>
+#include <bit>
 
 #include "d3d12/fixture.h"
 #include "devices/d3d12/platform.h"
@@ -58,6 +59,17 @@ Buffer callers_resource(ID3D12Device& device, D3D12_HEAP_TYPE type, D3D12_RESOUR
   return {reinterpret_cast<std::uintptr_t>(resource.get()), 256, std::move(resource)};
 }
 
+TEST_P(Direct3D, AnAdaptersLuidIsThatOfItsDevice) {
+  const D3D12Adapter adapter = list_d3d12_adapters().front();
+  EXPECT_EQ(adapter.device.name, "d3d12:0");
+  if (std::string_view(TENSORLIFT_PLATFORM) == "windows") {
+    EXPECT_EQ(adapter.luid, std::bit_cast<std::uint64_t>(native->GetAdapterLuid()));
+    EXPECT_TRUE(adapter.onnxruntime_device_id);
+  } else {
+    EXPECT_FALSE(adapter.luid || adapter.onnxruntime_device_id);
+  }
+}
+
 TEST_P(Direct3D, DmlIsAnotherNameForIt) {
   const auto other = open_device("dml");
   EXPECT_EQ(other->caps().name, "d3d12:0");
@@ -109,6 +121,22 @@ TEST_P(Direct3D, OnlyCoherentUnifiedMemoryIsWrittenDirectly) {
     EXPECT_EQ(resource_of(buffer).GetDesc().Flags, D3D12_RESOURCE_FLAG_ALLOW_UNORDERED_ACCESS);
     EXPECT_EQ(lists, std::vector(with.direct ? 0 : 2, D3D12_COMMAND_LIST_TYPE_COPY));
   }
+}
+
+TEST_P(Direct3D, ABufferThatTheCpuMayNotSeeIsFilledByTheQueue) {
+  constexpr std::uint64_t kRefusedBytes = 12;
+  pretend(D3D12_FEATURE_ARCHITECTURE, D3D12_FEATURE_DATA_ARCHITECTURE{0, 0, 1, 1});
+  hooks->intercept<CreateResource>([&](const auto& real, const auto* heap, auto, const auto* desc,
+                                       auto&&...) {
+    const bool is_refused = heap->Type == D3D12_HEAP_TYPE_CUSTOM && desc->Width == kRefusedBytes &&
+                            desc->Flags != D3D12_RESOURCE_FLAG_NONE;
+    return is_refused ? E_INVALIDARG : real();
+  });
+  adopt({});
+  const Buffer buffer = uploaded("twelve bytes");
+  EXPECT_EQ(heap_of(buffer).Type, D3D12_HEAP_TYPE_DEFAULT);
+  EXPECT_EQ(contents(*device, buffer), "twelve bytes");
+  EXPECT_EQ(heap_of(uploaded("few")).Type, D3D12_HEAP_TYPE_CUSTOM);
 }
 
 TEST_P(Direct3D, OneBatchFillsBuffersOfEitherHeap) {

@@ -7,8 +7,7 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/examples/vulkan example)
 
 add_executable(tensorlift_vulkan_tests
   driver.cpp faults_test.cpp hardware_test.cpp load_test.cpp main.cpp sharing_test.cpp)
-target_include_directories(tensorlift_vulkan_tests SYSTEM PRIVATE ${TENSORLIFT_VULKAN_HEADERS})
-target_link_libraries(tensorlift_vulkan_tests PRIVATE tensorlift_conformance)
+target_link_libraries(tensorlift_vulkan_tests PRIVATE tensorlift_conformance tensorlift_vulkan_headers)
 add_dependencies(tensorlift_vulkan_tests vulkan_example)
 
 string(JOIN : checks VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT

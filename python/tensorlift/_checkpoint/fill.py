@@ -15,8 +15,9 @@ from .._base.errors import ArgumentError, tensor_label
 from .._base.overflow import warn_of_overflow
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
+from .._devices import directml
 from .._devices.dtypes import as_cast_target
-from .._devices.failures import device_failure
+from .._devices.failures import TRANSFER_ERRORS, device_failure
 from .._devices.route import Route
 from .._devices.routes import SCRATCH, route_for
 from .._transfer.blocks import Blocks
@@ -156,11 +157,12 @@ def copy_tensor(label: str, tensor: torch.Tensor, value: torch.Tensor, settings:
             copy_in_pieces(tensor.detach(), value, settings.host_budget)
         else:
             tensor.copy_(value.to(tensor.dtype))
+            directml.note_upload(tensor.device, tensor.numel() * tensor.element_size())
     except Exception as error:
         is_full = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
         if is_wrapper(value) and not is_full:  # Its class may raise anything.
             raise wrong_class(label, value, tensor) from error
-        if isinstance(error, RuntimeError | MemoryError):
+        if isinstance(error, TRANSFER_ERRORS):
             raise device_failure(label, route.device, error) from error
         raise
 

@@ -14,7 +14,7 @@ from .._base.platform import system
 from .._base.progress import Progress, track_progress
 from .._base.settings import make_settings
 from .._devices.dtypes import core_dtype
-from .._devices.failures import device_failure
+from .._devices.failures import TRANSFER_ERRORS, device_failure
 from .._devices.memory import scratch_like
 from .._devices.routes import HOST, route_for
 from .._io.output import can_replace, open_output
@@ -120,7 +120,7 @@ def _packed_groups(tensors: Any, host_budget: int) -> list[StorageGroup]:
     for group, host in zip(strided, scratch_like([group.base for group in strided]), strict=True):
         try:
             copy_in_pieces(host, group.base, host_budget)
-        except (RuntimeError, MemoryError) as error:
+        except TRANSFER_ERRORS as error:
             raise device_failure(group.label, group.route.device, error) from error
         group.route, group.base = HOST, host
     return groups

@@ -11,6 +11,7 @@ from .._base.overflow import warn_of_overflow
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._devices.dtypes import TORCH_DTYPES
+from .._devices.failures import TRANSFER_ERRORS
 from .._devices.names import DeviceLike, spell_device
 from .._devices.route import Route
 from .._devices.routes import HOST, DirectRoute
@@ -56,7 +57,7 @@ class TorchReader:
                 empty = torch.empty(0, dtype=TORCH_DTYPES[dtype], device=device)
             # torch parses `new_empty` sooner than `empty`.
             tensor = empty.new_empty(*shape) if shape else empty.new_empty(())
-        except (RuntimeError, MemoryError):
+        except TRANSFER_ERRORS:
             return None
         if type(tensor) is not torch.Tensor or tensor.device != device:  # A torch mode is at work.
             return None

@@ -2,10 +2,15 @@
 
 import importlib
 import sys
+from collections import Counter
 
 import torch
 
-from .._base.errors import DeviceUnavailableError, warn
+from .._base.errors import DeviceUnavailableError, first_line, warn
+from .failures import DEVICE_ERRORS
+
+_MOST_QUEUED_BYTES = 16 << 20
+_queued_bytes = Counter[torch.device]()
 
 # DirectML aborts the process on a dtype that it lacks, so only these are known to be safe.
 _DTYPES = frozenset(
@@ -28,11 +33,31 @@ def open_adapter(index: int | None) -> torch.device:
     except (ImportError, OSError) as error:
         message = f"torch_directml cannot be imported ({error}); pip install torch-directml"
         raise DeviceUnavailableError(message) from error
-    count = directml.device_count()
-    if (index or 0) >= count:
-        raise DeviceUnavailableError(f"DirectML sees {count} adapters")
-    device: torch.device = directml.device(index)
-    return device
+    except DEVICE_ERRORS as error:  # Its import lists the adapters.
+        raise _not_started(error) from error
+    try:
+        count = directml.device_count()
+        if (index or 0) < count:
+            device: torch.device = directml.device(index)
+            return device
+    except DEVICE_ERRORS as error:
+        raise _not_started(error) from error
+    raise DeviceUnavailableError(f"DirectML sees {count} adapters")
+
+
+def _not_started(error: Exception) -> DeviceUnavailableError:
+    return DeviceUnavailableError(f"DirectML did not start ({first_line(error)})")
+
+
+def note_upload(device: torch.device, size_bytes: int) -> None:
+    """Waits for the GPU now and then. Until it is done, DirectML keeps each upload in host RAM."""
+    if not is_directml(device):
+        return
+    _queued_bytes[device] += size_bytes
+    if _queued_bytes[device] >= _MOST_QUEUED_BYTES:
+        _queued_bytes[device] = 0
+        # It has no `synchronize`, but a download waits for all that is queued before it.
+        torch.empty(2, dtype=torch.float32, device=device).cpu()
 
 
 def is_directml(device: torch.device) -> bool:

@@ -3,6 +3,11 @@
 import torch
 
 from .._base.errors import DeviceError, Error, OutOfMemoryError, first_line
+from .._base.platform import system
+
+# torch takes a message for UTF-8. DirectML's are in the language and the encoding of Windows.
+DEVICE_ERRORS = (RuntimeError, UnicodeDecodeError)
+TRANSFER_ERRORS = (*DEVICE_ERRORS, MemoryError)
 
 
 class _TorchOutOfMemoryError(OutOfMemoryError, torch.cuda.OutOfMemoryError):
@@ -12,7 +17,13 @@ class _TorchOutOfMemoryError(OutOfMemoryError, torch.cuda.OutOfMemoryError):
 def device_failure(label: str, device: torch.device, error: Exception) -> Error:
     text = first_line(error)
     # Only CUDA has an exception type for it; the others say it in words.
-    signs = ("out of memory", "not enough memory", "can't allocate", "could not allocate")
+    signs = (
+        "out of memory",
+        "not enough memory",
+        "can't allocate",
+        "could not allocate",
+        system.OUT_OF_MEMORY_TEXT.lower(),
+    )
     if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or any(
         sign in text.lower() for sign in signs
     ):

@@ -10,6 +10,7 @@ from .. import _native
 from .._base.errors import ArgumentError, DeviceUnavailableError, first_line
 from .._compat.queries import privateuse1_name
 from . import directml
+from .failures import DEVICE_ERRORS
 
 DeviceLike: TypeAlias = str | int | torch.device
 
@@ -126,7 +127,7 @@ def _open(name: str) -> torch.device:
         raise DeviceUnavailableError(f"torch sees {count} devices of that type")
     try:
         found = torch.empty(0, dtype=torch.float32, device=wanted).device
-    except (RuntimeError, ImportError, AssertionError) as error:
+    except (*DEVICE_ERRORS, ImportError, AssertionError) as error:
         raise DeviceUnavailableError(f"torch cannot use it ({first_line(error)})") from error
     if found.type != wanted.type or index not in (None, found.index or 0):
         raise DeviceUnavailableError(f"torch puts its tensors on {found}")

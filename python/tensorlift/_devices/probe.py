@@ -7,6 +7,7 @@ import torch
 
 from .._base.strides import Geometry
 from . import directml, streams
+from .failures import DEVICE_ERRORS
 from .memory import flat_view, on_storage
 
 
@@ -41,7 +42,7 @@ def _has_views(base: torch.Tensor, values: torch.Tensor) -> bool:
         return torch.equal(base.cpu().view(-1), values) and torch.equal(
             base.as_strided(*view).data.cpu(), values.as_strided(*view)
         )
-    except RuntimeError:
+    except DEVICE_ERRORS:
         return False
 
 
@@ -54,5 +55,5 @@ def _has_storage(base: torch.Tensor, values: torch.Tensor) -> bool:
             return False
         view = on_storage(storage, torch.int32, Geometry(1, (2,), (2,)))
         return torch.equal(view.cpu(), values.view(torch.int32)[1:4:2])
-    except RuntimeError:
+    except DEVICE_ERRORS:
         return False

@@ -27,7 +27,7 @@ from .._base.strides import Geometry, reach
 from .._compat.queries import may_have_mode
 from . import directml
 from .dtypes import ALLOCATED_DTYPES
-from .failures import device_failure
+from .failures import TRANSFER_ERRORS, device_failure
 from .memory import flat_view, on_buffer
 
 Labels: TypeAlias = Callable[[int], str]  # What an error calls the base at a position.
@@ -69,6 +69,7 @@ class Route(abc.ABC):
     has_strided_allocations = True
     is_slow_with_mappings = False  # torch's copies to or from a file mapping crawl.
     verifies_mapped = True  # Mapped blocks are read once, for their checksums.
+    writes_mapped = True  # If not, they are read-only, and Windows commits no memory for them.
 
     @classmethod
     @abc.abstractmethod
@@ -121,7 +122,7 @@ class Route(abc.ABC):
         self, request: _native.Request, specs: dict[int, _native.BlockSpec]
     ) -> dict[int, torch.Tensor]:
         """Bases over the file's own bytes, for some of the blocks of which `maps` is true."""
-        return map_blocks(request, specs, {})
+        return map_blocks(request, specs, {}, self.writes_mapped)
 
     def allocate(self, specs: Sequence[_native.BlockSpec], labels: Labels) -> Allocation:
         # A torch mode can redirect any allocation, and the engine trusts the addresses it is given.
@@ -149,7 +150,7 @@ class Route(abc.ABC):
                 if is_hurried:
                     addresses.append(base.data_ptr())
                 bases.append(base)
-        except (RuntimeError, MemoryError, TypeError) as error:
+        except (*TRANSFER_ERRORS, TypeError) as error:
             raise device_failure(labels(len(bases)), self.device, error) from error
         for at, base in enumerate(bases if has_mode else bases[:1]):
             if type(base) is not torch.Tensor or base.device != self.device:
@@ -199,18 +200,21 @@ class Route(abc.ABC):
         dtype = dtype or tensor.dtype
         self.check_dtype(dtype, label)
         try:
-            return torch.empty(tensor.shape, dtype=dtype, device=self.device).copy_(tensor)
-        except (RuntimeError, MemoryError) as error:
+            copy = torch.empty(tensor.shape, dtype=dtype, device=self.device).copy_(tensor)
+            directml.note_upload(self.device, copy.numel() * dtype.itemsize)
+            return copy
+        except TRANSFER_ERRORS as error:
             raise device_failure(label(), self.device, error) from error
 
 
 def map_blocks(
     request: _native.Request,
     specs: dict[int, _native.BlockSpec],
-    mappings: dict[int, _native.Memory | None],
+    mappings: dict[int, _native.Memory | None] | None,
+    is_writable: bool = True,
 ) -> dict[int, torch.Tensor]:
-    """Calls that are given the same `mappings` map each file once."""
-    places = request.map(list(specs), mappings)
+    """Calls that are given the same `mappings` map each file once. None maps each block alone."""
+    places = request.map(list(specs), mappings, is_writable)
     return {
         block: on_buffer(place.memory, place.offset, ALLOCATED_DTYPES[spec.dtype], spec.size_bytes)
         for (block, spec), place in zip(specs.items(), places, strict=True)

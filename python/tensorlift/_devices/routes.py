@@ -12,13 +12,13 @@ from .. import _native
 from .._base.errors import ArgumentError, Error, UnsupportedError, warn
 from .._base.scratch import lay_end_to_end, mapped_scratch, reserved_scratch
 from .._base.strides import Geometry
-from . import streams
+from . import directml, streams
 from .dtypes import ALLOCATED_DTYPES
-from .failures import device_failure
+from .failures import TRANSFER_ERRORS, device_failure
 from .memory import flat_view, on_buffer, scratch_like
 from .names import CPU, is_nvidia
 from .probe import probe
-from .route import Allocation, Buffers, Labels, Route, labels_at
+from .route import Allocation, Buffers, Labels, Route, labels_at, map_blocks
 
 _ENGINE_CPU = _native.cpu_device()
 
@@ -85,7 +85,12 @@ class MmapRoute(HostRoute):
 
 
 class ScratchRoute(HostRoute):
-    """CPU memory that the kernel can reclaim: mappings of the file, or else a temporary file."""
+    """CPU memory that the kernel can reclaim: mappings of the file, or else a temporary file.
+
+    Once it is filled, it must only be read.
+    """
+
+    writes_mapped = False
 
     def maps(self, size_bytes: int) -> bool:
         return True
@@ -99,6 +104,15 @@ class ScratchRoute(HostRoute):
                 for spec, offset in zip(specs, offsets, strict=True)
             ]
         )
+
+
+class LentRoute(ScratchRoute):
+    """The same for blocks that are shown to a program's own code, which may write to them."""
+
+    def map(
+        self, request: _native.Request, specs: dict[int, _native.BlockSpec]
+    ) -> dict[int, torch.Tensor]:
+        return map_blocks(request, specs, None if len(specs) == 1 else {})
 
 
 class PrivateCopyRoute(HostRoute):
@@ -261,13 +275,14 @@ class ViewsRoute(Route):
                 in_slot = on_buffer(slot, copy.slot_offset, torch.uint8, count * width)
                 try:
                     copy_piece(flat_view(base, copy.buffer_offset // width, count), in_slot)
-                except (RuntimeError, MemoryError) as error:
+                except TRANSFER_ERRORS as error:
                     raise device_failure(labels(copy.handle), self.device, error) from error
 
     @staticmethod
     def _write_piece(piece: torch.Tensor, in_slot: torch.Tensor) -> None:
         is_aligned = in_slot.data_ptr() % piece.element_size() == 0
         piece.copy_((in_slot if is_aligned else in_slot.clone()).view(piece.dtype))
+        directml.note_upload(piece.device, in_slot.numel())
 
     @staticmethod
     def _read_piece(piece: torch.Tensor, in_slot: torch.Tensor) -> None:
@@ -278,6 +293,7 @@ class WholeRoute(Route):
     """Any other device: blocks wait in file mappings, and torch copies each tensor whole."""
 
     copies_pieces = False
+    writes_mapped = False
 
     @classmethod
     def serves(cls, device: torch.device) -> bool:
@@ -312,7 +328,7 @@ class WholeRoute(Route):
         for at, (copy, base) in enumerate(zip(copies, bases, strict=True)):
             try:
                 copy.copy_(base)
-            except (RuntimeError, MemoryError) as error:
+            except TRANSFER_ERRORS as error:
                 raise device_failure(labels(at), self.device, error) from error
         return SCRATCH.read(copies, labels)
 
@@ -330,6 +346,7 @@ ROUTES: tuple[type[Route], ...] = (
 HOST = HostRoute(CPU)
 MMAP = MmapRoute(CPU)
 SCRATCH = ScratchRoute(CPU)
+LENT = LentRoute(CPU)
 
 
 def route_for(device: torch.device) -> Route:

@@ -10,7 +10,7 @@ from .. import _native
 from .._base.platform import system
 from .._base.strides import Geometry
 from .._compat import private
-from .failures import device_failure
+from .failures import DEVICE_ERRORS, TRANSFER_ERRORS, device_failure
 from .memory import on_storage
 
 _INTERFACE = ("Stream", "current_stream", "set_stream", "set_device", "device")
@@ -117,7 +117,7 @@ class _Copier:
     def _naming(self) -> Iterator[None]:
         try:
             yield
-        except (RuntimeError, MemoryError) as error:
+        except TRANSFER_ERRORS as error:
             raise device_failure(self._labels(self._last), self._device, error) from error
         except KeyboardInterrupt:  # It may have cut a wait short, and the tensors are about to go.
             self._stream.synchronize()
@@ -153,5 +153,5 @@ def work_on(device: torch.device) -> bool:
         copier.submit(slot, False, [_native.Copy(0, buffer_offset=0, slot_offset=8, size_bytes=8)])
         copier.wait(slot)
         return slot.memory[8:].tolist() == [0, 1, *range(10, 16)]
-    except (RuntimeError, TypeError, AttributeError):
+    except (*DEVICE_ERRORS, TypeError, AttributeError):
         return False

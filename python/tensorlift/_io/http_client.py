@@ -4,6 +4,7 @@ Redirects are followed here, because aiohttp would requote their targets, and fo
 """
 
 import asyncio
+import contextlib
 import re
 import urllib.parse
 import urllib.request
@@ -94,10 +95,11 @@ class HttpClient:
                 return response
             response.release()
             # With the URL's user and password, which so stay with a relative target.
-            try:
-                target = _verbatim(urllib.parse.urljoin(str(target or home), location))
-            except ValueError:
-                raise self._unsupported("the server redirects to a malformed URL") from None
+            base, target = str(target or home), None
+            with contextlib.suppress(ValueError):  # It quotes the URL, so it must not be chained.
+                target = _verbatim(urllib.parse.urljoin(base, location))
+            if target is None:
+                raise self._unsupported("the server redirects to a malformed URL")
             if target.scheme not in ("http", "https"):
                 raise self._unsupported("the server redirects to a URL that is not HTTP")
         raise self._unsupported("the server redirects too many times")

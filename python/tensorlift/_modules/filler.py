@@ -14,7 +14,7 @@ from .._base.settings import Settings
 from .._checkpoint.fill import copy_tensor, wrong_class
 from .._compat.queries import is_dtensor
 from .._devices.dtypes import is_cast_source
-from .._devices.failures import device_failure
+from .._devices.failures import TRANSFER_ERRORS, device_failure
 from .._devices.route import Route
 from .._devices.routes import route_for
 from .._transfer.host_memory import InRam
@@ -163,7 +163,7 @@ class Filler:
             model = torch.empty_strided(like.shape, like.stride(), device="meta")
             strides = torch.empty_like(model).stride()
             return torch.empty_strided(like.shape, strides, dtype=dtype, device=route.device)
-        except (RuntimeError, MemoryError) as error:
+        except TRANSFER_ERRORS as error:
             raise device_failure(label, route.device, error) from error
 
     def _special(
@@ -227,5 +227,5 @@ def _moved_wrapper(label: str, tensor: torch.Tensor, route: Route) -> torch.Tens
     """Only its own class knows how."""
     try:
         return tensor.clone() if tensor.device == route.device else tensor.to(route.device)
-    except (RuntimeError, MemoryError) as error:
+    except TRANSFER_ERRORS as error:
         raise device_failure(label, route.device, error) from error

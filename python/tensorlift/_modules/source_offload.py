@@ -9,7 +9,7 @@ from .._base.errors import ArgumentError, CorruptError, tensor_label
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._checkpoint.fill import fill_tensors, find_unchanged
-from .._devices.failures import device_failure
+from .._devices.failures import TRANSFER_ERRORS, device_failure
 from .._transfer.storage_groups import group_by_storage
 from .._transfer.tensors import NamedTensors, Replacements, is_plain
 from . import origins
@@ -89,7 +89,7 @@ def reload(group: Reloadable, settings: Settings, meter: ProgressMeter) -> Repla
     for (name, tensor), home in zip(group.named, group.homes, strict=True):
         try:
             data = _empty_like(tensor, home)
-        except (RuntimeError, MemoryError) as error:
+        except TRANSFER_ERRORS as error:
             label = f"{group.checkpoint.name}: {tensor_label(name)}"
             raise device_failure(label, home, error) from error
         pairs.append((tensor, data))

@@ -13,6 +13,7 @@ from .._compat import private
 from .._compat.queries import validates_sparse
 from .._devices import directml
 from .._devices.dtypes import TORCH_DTYPES, is_cast_source
+from .._devices.failures import DEVICE_ERRORS
 from .._devices.memory import on_storage
 from .._devices.routes import HOST, route_for
 from .._transfer.copy_out import host_copy
@@ -184,7 +185,7 @@ class Rebuilder:
         """The CPU holds every kind of tensor, so a failure there is the file's."""
         try:
             yield
-        except (RuntimeError, AttributeError) as error:
+        except (*DEVICE_ERRORS, AttributeError) as error:
             label, reason = self.views.label(part), first_line(error)
             if on_cpu:
                 raise CorruptError(f"{label}: this {kind} tensor is malformed: {reason}") from error

@@ -12,6 +12,7 @@ from .._base.errors import UnsupportedError
 from .._compat import private
 from .._compat.queries import script_attributes, script_submodules
 from .._devices import directml
+from .._devices.failures import DEVICE_ERRORS
 from .._devices.route import Route
 from .._devices.routes import HOST
 from .._transfer.blocks import Blocks
@@ -120,7 +121,7 @@ class _Mover:
             return tensor
         try:
             return tensor.detach().to(route.device).requires_grad_(tensor.requires_grad)
-        except RuntimeError as error:
+        except DEVICE_ERRORS as error:
             raise UnsupportedError(
                 f"{label}: {route.device} cannot hold this sparse or quantized tensor; "
                 "load this module to the CPU"

@@ -18,7 +18,7 @@ from .._base.settings import Settings
 from .._devices.dtypes import ALLOCATED_DTYPES, TORCH_DTYPES
 from .._devices.memory import on_whole_storage
 from .._devices.route import Allocation, Buffers, Route, labels_at
-from .._devices.routes import SCRATCH
+from .._devices.routes import LENT
 
 
 class Blocks:
@@ -127,7 +127,7 @@ class Blocks:
         twin._routes, twin._bases = list(self._routes), list(self._bases)
         twin._finished, twin._meter = list(self._finished), ProgressMeter()
         twin.settings = dataclasses.replace(self.settings, verify=False)
-        twin.load((block for block, base in enumerate(self._bases) if not base.is_cpu), by=SCRATCH)
+        twin.load((block for block, base in enumerate(self._bases) if not base.is_cpu), by=LENT)
         return twin._bases
 
     def build(self, builder: object) -> list[Any]:

@@ -8,7 +8,7 @@ import torch
 from .. import _native
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
-from .._devices.failures import device_failure
+from .._devices.failures import TRANSFER_ERRORS, device_failure
 from .._devices.memory import scratch_like
 from .._devices.route import Route
 from .storage_groups import StorageGroup
@@ -58,7 +58,7 @@ def copy_out(
         meter(0)
         try:
             copy.copy_(group.base)
-        except (RuntimeError, MemoryError) as error:
+        except TRANSFER_ERRORS as error:
             raise device_failure(group.label, group.route.device, error) from error
         meter.count(group.size_bytes)
     planned = plan_copies([group for group, _ in streamed], [where for _, where in streamed])

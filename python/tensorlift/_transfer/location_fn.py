@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._devices.routes import SCRATCH
+from .._devices.routes import LENT
 from .blocks import Blocks
 from .placement import Placement
 
@@ -15,7 +15,7 @@ def load_with_location_fn(blocks: Blocks, tags: list[str], placement: Placement)
     for batch in _batches(blocks, limit):
         size_bytes = blocks.spec(batch[0]).size_bytes
         is_borrowed = size_bytes > limit and not blocks.route(batch[0]).maps(size_bytes)
-        blocks.load(batch, by=SCRATCH if is_borrowed else None)
+        blocks.load(batch, by=LENT if is_borrowed else None)
         for block in batch:
             if not _settle(blocks, block, tag_of[block], placement, is_borrowed):
                 elsewhere.append(block)

@@ -10,7 +10,7 @@ from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._devices import directml
 from .._devices.dtypes import TORCH_DTYPES, core_dtype
-from .._devices.failures import device_failure
+from .._devices.failures import TRANSFER_ERRORS, device_failure
 from .._devices.names import is_nvidia
 from .._devices.route import Route
 from .._devices.routes import HOST
@@ -107,5 +107,5 @@ def _move_one(label: str, tensor: torch.Tensor, route: Route) -> torch.Tensor:
         return tensor.detach()
     try:
         return tensor.detach().to(route.device)
-    except (RuntimeError, MemoryError) as error:
+    except TRANSFER_ERRORS as error:
         raise device_failure(label, route.device, error) from error

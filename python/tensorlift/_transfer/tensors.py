@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import torch
 
+from .._devices import directml
 from .._devices.routes import route_for
 
 NamedTensors: TypeAlias = Sequence[tuple[str, torch.Tensor]]
@@ -30,6 +31,7 @@ def copy_in_pieces(to: torch.Tensor, source: torch.Tensor, host_budget: int) -> 
             to.copy_(source.cpu() if route_for(source.device).is_slow_with_mappings else source)
         else:
             to.copy_(source.to(to.dtype, copy=route_for(to.device).is_slow_with_mappings))
+            directml.note_upload(to.device, to.numel() * to.element_size())
         return
     axis = next(axis for axis, size in enumerate(to.shape) if size > 1)
     half = to.shape[axis] // 2

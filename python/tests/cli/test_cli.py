@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pty
 import re
 import subprocess
 import unicodedata
@@ -123,7 +122,7 @@ def test_load_reads_a_pipe():
 
 
 def test_load_draws_a_bar_on_a_terminal(path):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     subprocess.run([CLI, "load", path], stderr=theirs, check=True, timeout=HANG_SECONDS)
     os.close(theirs)
     drawn = b""

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import resource
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -92,6 +91,8 @@ def test_a_file_that_will_be_loaded_instead_is_a_warning(convert, out):
 
 
 def test_more_shards_than_descriptors(convert, out):
+    resource = pytest.importorskip("resource")
+
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (280, 280))
 

@@ -4,13 +4,15 @@ import contextlib
 import re
 
 import pytest
+import torch
 from support.assemble import WRITERS, flipped, saved
-from support.common import KIB, diagnosis, noise, open_descriptors
+from support.common import KIB, MIB, diagnosis, noise, open_descriptors
 from support.compare import assert_same
 from support.models import TiedNet
 from torch.jit._script import script
 
 import tensorlift
+from tensorlift._devices.probe import probe
 
 BUDGET = 256 * KIB
 STATE = {"alpha": noise(10), "beta": noise(200_000, seed=1), "gamma": noise(7, 3, seed=2)}
@@ -108,3 +110,41 @@ def test_safe_open_survives_a_failed_copy(write, device, panel):
         with pytest.raises(tensorlift.DeviceError, match="beta"):
             file.get_tensor("beta")
         assert_same(file.get_tensor("beta"), STATE["beta"], device, exact=False)
+
+
+@pytest.mark.parametrize("failure", ["full", "unplugged"])
+def test_an_error_in_another_language_is_still_named(write, device, panel, failure):
+    tensorlift.load(path := write(saved(STATE)), device)
+    panel.is_foreign = True
+    if failure == "full":
+        panel.capacity_bytes = panel.live_bytes + STATE["beta"].nbytes // 2
+    else:
+        panel.failing_copy = panel.copies + 2
+    kind = tensorlift.OutOfMemoryError if failure == "full" else tensorlift.DeviceError
+    with nothing_leaks(panel):
+        assert "tensor" in diagnosis(path, kind, map_location=device)
+
+
+@pytest.mark.kinds("viewless")
+def test_nor_does_it_end_the_probe(device, panel):
+    panel.is_foreign = True
+    with pytest.raises(UnicodeDecodeError):
+        torch.empty(4, device=device).as_strided((2,), (1,))
+    assert not probe.__wrapped__(device).has_views
+
+
+@pytest.mark.kinds("directml")
+@pytest.mark.parametrize("how", ["load", "load_into", "restore"])
+def test_directmls_queue_drains_as_a_load_goes(write, device, panel, how):
+    model = torch.nn.ParameterList(torch.ones(8 * MIB) for _ in range(3))
+    path = write(saved(model.state_dict()))
+    if how == "load":
+        tensorlift.load(path, device)
+    else:
+        tensorlift.load_into(model, path, device=device)
+    if how == "restore":
+        tensorlift.offload(model)
+        panel.reset()
+        tensorlift.restore(model)
+    assert panel.uploaded_bytes >= 96 * MIB
+    assert panel.peak_queued_bytes < 32 * MIB

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 
 import pytest
 import torch
@@ -96,6 +95,7 @@ def index(write):
 
 
 def limit_descriptors():
+    resource = pytest.importorskip("resource")
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 
 

@@ -14,6 +14,7 @@ import torch
 
 import tensorlift
 from support.compare import assert_same
+from support.system import require
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 HANG_SECONDS = 60
@@ -81,6 +82,7 @@ def diagnosis(path, kind=tensorlift.CorruptError, **options):
 
 
 def anonymous_bytes(pid="self"):
+    require("linux")
     if pid == "self":  # glibc keeps what is freed inside its heap, and may put a tensor there.
         ctypes.CDLL(None).malloc_trim(0)
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
@@ -89,6 +91,7 @@ def anonymous_bytes(pid="self"):
 
 def run_forked(job):
     """Fails if `job` raises, crashes or hangs in a child. Returns how far its RssAnon rose."""
+    require("linux")
 
     def main():
         torch.set_num_threads(1)  # OpenMP's pool does not survive a fork.
@@ -108,6 +111,7 @@ def run_forked(job):
 
 
 def open_descriptors():
+    require("linux")
     return sorted(os.listdir("/proc/self/fd"))
 
 
@@ -124,4 +128,5 @@ def cli_json(*arguments, **options):
 
 def read_bytes():
     """All that this process has read with system calls."""
+    require("linux")
     return int(Path("/proc/self/io").read_text().split()[1])

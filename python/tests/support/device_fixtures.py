@@ -20,6 +20,7 @@ import torch
 import tensorlift
 from support import fake, per_kind
 from support.assemble import saved
+from support.system import require
 
 _OWN_KIND = os.environ.get(per_kind.KIND_VARIABLE)
 _SHARED_FOLDER = os.environ.get(per_kind.FOLDER_VARIABLE)
@@ -49,9 +50,12 @@ def pytest_collection_modifyitems(config, items):
     if _OWN_KIND:
         items[:] = [item for item in items if _kind_of(item) in (None, _OWN_KIND)]
         return
-    per_kind.forward(
-        config, items, _kind_of, lambda kind, _: {**os.environ, per_kind.KIND_VARIABLE: kind}
-    )
+    per_kind.forward(config, items, _kind_of, _child_environment)
+
+
+def _child_environment(kind, _folder):
+    require("linux")
+    return {**os.environ, per_kind.KIND_VARIABLE: kind}
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,8 @@
 """What the tests of offload and save share."""
 
 import contextlib
-import resource
+
+import pytest
 
 import tensorlift
 from support.common import KIB
@@ -16,6 +17,7 @@ def loaded(source, device=None):
 
 @contextlib.contextmanager
 def full_disk(room_bytes=64 * KIB):
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, limits[1]))
     try:

@@ -3,7 +3,6 @@
 import ctypes
 import faulthandler
 import os
-import resource
 import signal
 import subprocess
 import threading
@@ -13,8 +12,12 @@ import pytest
 import torch
 from support.assemble import saved
 from support.common import HANG_SECONDS, KIB, MIB, open_descriptors, run_forked
+from support.system import needs
 
 import tensorlift
+
+pytestmark = needs("leases")
+resource = pytest.importorskip("resource")
 
 
 def leases_on(path):

@@ -7,12 +7,15 @@ namespace tensorlift {
 namespace {
 
 [[noreturn]] void fail_without_headers() {
-  throw Error(
-      ErrorKind::unavailable,
-      "this build has no Direct3D 12; install the headers of vkd3d and Vulkan, and rebuild");
+  throw Error(ErrorKind::unavailable,
+              "this build has no Direct3D 12; on Linux, install the headers of vkd3d, and rebuild");
 }
 
 }  // namespace
+
+std::vector<D3D12Adapter> list_d3d12_adapters() {
+  fail_without_headers();
+}
 
 std::vector<DeviceInfo> list_d3d12() {
   fail_without_headers();

@@ -15,6 +15,9 @@ namespace {
 
 // DirectML binds buffers in multiples of this.
 constexpr std::uint64_t kWidthUnitBytes = 4;
+// Direct3D's limit for a buffer that the CPU can see.
+constexpr std::uint64_t kMostCachedBytes = 0xFFFF0000;
+constexpr auto kBufferFlags = D3D12_RESOURCE_FLAG_ALLOW_UNORDERED_ACCESS;
 
 struct Allocation {
   Allocation(std::shared_ptr<Gpu> owner, std::uint64_t size_bytes)
@@ -50,11 +53,12 @@ class GpuDevice final : public Device {
     gpu_->check_present();
     auto allocation = std::make_shared<Allocation>(gpu_, size_bytes);
     // An empty tensor gets a resource too: a null one cannot be bound.
-    allocation->resource = gpu_->create_buffer(
-        std::max(round_up(size_bytes, kWidthUnitBytes), kWidthUnitBytes),
-        direct_ ? Heap::cached : Heap::device, D3D12_RESOURCE_FLAG_ALLOW_UNORDERED_ACCESS);
-    if (direct_) {
+    const std::uint64_t width = std::max(round_up(size_bytes, kWidthUnitBytes), kWidthUnitBytes);
+    allocation->resource = direct_ ? try_cached_buffer(width) : nullptr;
+    if (allocation->resource) {
       allocation->mapping.emplace(*gpu_, *allocation->resource, D3D12_RANGE{}, D3D12_RANGE{});
+    } else {
+      allocation->resource = gpu_->create_buffer(width, Heap::device, kBufferFlags);
     }
     return {reinterpret_cast<std::uintptr_t>(allocation->resource.get()), size_bytes, allocation};
   }
@@ -70,6 +74,16 @@ class GpuDevice final : public Device {
   void wait(Staging& staging) override { dynamic_cast<Slot&>(staging).wait(); }
 
  private:
+  // Null if it is refused. The queue then fills one in the DEFAULT heap, which can be larger.
+  Ref<ID3D12Resource> try_cached_buffer(std::uint64_t width_bytes) const {
+    if (width_bytes > kMostCachedBytes) return nullptr;
+    try {
+      return gpu_->create_buffer(width_bytes, Heap::cached, kBufferFlags);
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }
+
   std::shared_ptr<Gpu> gpu_;
   bool direct_;
   std::string staging_kind_;
@@ -118,11 +132,19 @@ std::shared_ptr<Gpu> adopt_gpu(ID3D12Device& device, ID3D12CommandQueue* queue) 
 }  // namespace
 }  // namespace d3d12
 
+std::vector<D3D12Adapter> list_d3d12_adapters() {
+  std::vector<D3D12Adapter> adapters;
+  for (const d3d12::Adapter& each : d3d12::find_adapters()) {
+    adapters.push_back({{d3d12::name_of(adapters.size()), each.description, each.memory_bytes},
+                        each.luid,
+                        each.dxgi_index});
+  }
+  return adapters;
+}
+
 std::vector<DeviceInfo> list_d3d12() {
   std::vector<DeviceInfo> devices;
-  for (const d3d12::Adapter& adapter : d3d12::find_adapters()) {
-    devices.push_back({d3d12::name_of(devices.size()), adapter.description, adapter.memory_bytes});
-  }
+  for (D3D12Adapter& adapter : list_d3d12_adapters()) devices.push_back(std::move(adapter.device));
   return devices;
 }
 

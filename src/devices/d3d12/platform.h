@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct Adapter {
   std::uint64_t memory_bytes = 0;
   std::uint64_t id = 0;  // As `adapter_id` gives it.
   std::function<HRESULT(const GUID&, void**)> create_device;
+  std::optional<std::uint64_t> luid{};
+  std::optional<int> dxgi_index{};  // Its place in `EnumAdapters`.
 };
 
 // The best first, and software last. Loads the driver, or throws `unavailable` with the reason.

@@ -63,6 +63,19 @@ std::uint64_t memory_of(IDXGIAdapter3& adapter, const DXGI_ADAPTER_DESC1& desc) 
                   : dedicated_bytes + desc.DedicatedSystemMemory + desc.SharedSystemMemory;
 }
 
+std::optional<int> dxgi_index_of(IDXGIFactory6& factory, std::uint64_t luid) {
+  IDXGIAdapter1* found = nullptr;
+  for (UINT index = 0; SUCCEEDED(factory.EnumAdapters1(index, &found)); ++index) {
+    const Ref<IDXGIAdapter1> adapter(found);
+    DXGI_ADAPTER_DESC1 desc{};
+    if (SUCCEEDED(adapter->GetDesc1(&desc)) &&
+        std::bit_cast<std::uint64_t>(desc.AdapterLuid) == luid) {
+      return static_cast<int>(index);
+    }
+  }
+  return std::nullopt;
+}
+
 class EventWaiter final : public FenceWaiter {
  public:
   ~EventWaiter() override {
@@ -99,13 +112,14 @@ std::vector<Adapter> find_adapters() {
     const std::shared_ptr<IDXGIAdapter3> adapter = std::move(found);
     DXGI_ADAPTER_DESC1 desc{};
     check_available(adapter->GetDesc1(&desc), "DXGI cannot describe an adapter");
+    const auto luid = std::bit_cast<std::uint64_t>(desc.AdapterLuid);
     ((desc.Flags & DXGI_ADAPTER_FLAG_SOFTWARE) != 0 ? software : adapters)
-        .push_back({description_of(desc), memory_of(*adapter, desc),
-                    std::bit_cast<std::uint64_t>(desc.AdapterLuid),
+        .push_back({description_of(desc), memory_of(*adapter, desc), luid,
                     [adapter](const GUID& iid, void** out) {
                       return driver().create_device(adapter.get(), D3D_FEATURE_LEVEL_11_0, iid,
                                                     out);
-                    }});
+                    },
+                    luid, dxgi_index_of(*factory, luid)});
   }
   adapters.insert(adapters.end(), software.begin(), software.end());
   if (adapters.empty()) fail(ErrorKind::unavailable, "DXGI sees no adapter");

@@ -1,5 +1,4 @@
 // The Vulkan back end.
-#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -9,6 +8,7 @@
 #include "devices/backends.h"
 #include "devices/vulkan/pool.h"
 #include "devices/vulkan/slot.h"
+#include "platform/process.h"
 #include "tensorlift/vulkan.h"
 
 namespace tensorlift {
@@ -115,10 +115,8 @@ std::vector<DeviceInfo> list_vulkan() {
 }
 
 std::shared_ptr<Device> open_vulkan(int index) {
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the library never changes the environment.
-  const char* forced = std::getenv("TENSORLIFT_VULKAN_STAGING");
-  return open_vulkan_device(index,
-                            {.force_staging = forced != nullptr && std::strcmp(forced, "1") == 0});
+  return open_vulkan_device(
+      index, {.force_staging = environment_text("TENSORLIFT_VULKAN_STAGING") == "1"});
 }
 
 std::shared_ptr<Device> open_vulkan_device(int index, const VulkanOptions& options) {

@@ -1,4 +1,4 @@
-#include "platform/linux/mapping.h"
+#include "platform/posix/mapping.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -12,7 +12,9 @@
 #include <system_error>
 #include <thread>
 
+#include "platform/linux/proc.h"
 #include "platform/linux/relocation.h"
+#include "platform/linux/thread_id.h"
 #include "platform/threads.h"
 
 namespace tensorlift {
@@ -89,7 +91,7 @@ class Leases {
 
   bool acquire(FileId id, const Descriptor& file) {
     // A lease belongs to an open file, and the caller's may be shared with other processes.
-    Descriptor own = file.reopen(O_RDONLY | O_NONBLOCK);
+    Descriptor own = reopen_by_proc(file, O_RDONLY | O_NONBLOCK);
     if (!own.valid() || (leases_.size() >= kAssuredLeases && !own.is_in_first(2))) return false;
     const int number = own.number();
     const f_owner_ex owner{F_OWNER_TID, watcher_id_};
@@ -132,14 +134,14 @@ class Leases {
 
   void watch(std::promise<pid_t> started) {
     block_signals();
-    started.set_value(gettid());
+    started.set_value(thread_id());
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, kLeaseSignal);
     for (;;) {
       sigwaitinfo(&signals, nullptr);
       const std::lock_guard lock(mutex_);
-      if (watcher_id_ != gettid()) return;
+      if (watcher_id_ != thread_id()) return;
       // One signal may stand for several breaks.
       for (auto lease = leases_.begin(); lease != leases_.end();) {
         if (fcntl(lease->second.descriptor.number(), F_GETLEASE) == F_RDLCK) {
@@ -183,11 +185,12 @@ LeasedMapping::~LeasedMapping() {
 
 }  // namespace
 
-std::shared_ptr<Mapping> map_private(const Descriptor& file, std::size_t size_bytes) {
+std::shared_ptr<Mapping> map_private(const Descriptor& file, std::size_t size_bytes,
+                                     bool is_writable) {
   const FileStatus status = status_of(file);
   // Without MAP_NORESERVE the kernel refuses a writable mapping that is larger than RAM.
-  void* address = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                       file.number(), 0);
+  void* address = mmap(nullptr, size_bytes, is_writable ? PROT_READ | PROT_WRITE : PROT_READ,
+                       MAP_PRIVATE | MAP_NORESERVE, file.number(), 0);
   if (address == MAP_FAILED) return nullptr;
   auto mapping =
       std::make_shared<LeasedMapping>(std::span(static_cast<std::byte*>(address), size_bytes),

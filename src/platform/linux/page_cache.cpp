@@ -1,5 +1,4 @@
-#include "platform/linux/page_cache.h"
-
+// Asks whether a range of a file is in the page cache, without reading it.
 #include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -8,6 +7,7 @@
 #include <chrono>
 
 #include "base/bytes.h"
+#include "platform/posix/system.h"
 
 namespace tensorlift {
 namespace {
@@ -15,7 +15,24 @@ namespace {
 // Longer than the largest folio, so that the last page of the mapping is never in the cache.
 constexpr std::size_t kPastEndBytes = std::size_t{4} << 20;
 
-}  // namespace
+class PageCacheProbe final : public CacheProbe {
+ public:
+  PageCacheProbe(int descriptor, std::uint64_t file_bytes);
+  ~PageCacheProbe() override;
+
+  // False where the system cannot tell.
+  bool is_cold(std::uint64_t offset, std::uint64_t size_bytes) const override;
+
+ private:
+  bool is_resident(std::uint64_t offset) const;
+  bool would_block(std::uint64_t offset) const;
+
+  int descriptor_;
+  std::size_t page_bytes_;
+  std::size_t mapped_bytes_;
+  void* mapping_;  // Never touched: mincore wants addresses.
+  bool mincore_works_ = false;
+};
 
 PageCacheProbe::PageCacheProbe(int descriptor, std::uint64_t file_bytes)
     : descriptor_(descriptor),
@@ -52,6 +69,12 @@ bool PageCacheProbe::would_block(std::uint64_t offset) const {
   const iovec into{&byte, 1};
   return preadv2(descriptor_, &into, 1, static_cast<off_t>(offset), RWF_NOWAIT) < 0 &&
          errno == EAGAIN;
+}
+
+}  // namespace
+
+std::unique_ptr<CacheProbe> probe_cache(const Descriptor& file, std::uint64_t file_bytes) {
+  return std::make_unique<PageCacheProbe>(file.number(), file_bytes);
 }
 
 }  // namespace tensorlift

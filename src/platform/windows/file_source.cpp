@@ -73,14 +73,23 @@ class WindowsFile final : public FileSource {
     return is_large_;
   }
 
-  std::shared_ptr<std::byte> map_whole() const override {
+  std::shared_ptr<std::byte> map_range(std::uint64_t file_offset, std::uint64_t size_bytes,
+                                       bool is_writable) const override {
     // Windows will not truncate a mapped file, but a write would show in pages not yet copied.
     auto guard = std::make_shared<Handle>(deny_writers());
-    const Handle section(CreateFileMappingW(file_.get(), nullptr, PAGE_WRITECOPY, 0, 0, nullptr));
+    const Handle section(CreateFileMappingW(
+        file_.get(), nullptr, is_writable ? PAGE_WRITECOPY : PAGE_READONLY, 0, 0, nullptr));
     if (!section.valid()) return nullptr;
-    void* view = MapViewOfFile(section.get(), FILE_MAP_COPY, 0, 0, file_bytes());
+    SYSTEM_INFO system{};
+    GetSystemInfo(&system);
+    const std::uint64_t lead = file_offset % system.dwAllocationGranularity;
+    const std::uint64_t begin = file_offset - lead;
+    void* view = MapViewOfFile(section.get(), is_writable ? FILE_MAP_COPY : FILE_MAP_READ,
+                               static_cast<DWORD>(begin >> 32), static_cast<DWORD>(begin),
+                               lead + size_bytes);
     if (view == nullptr) return nullptr;
-    return {static_cast<std::byte*>(view), [guard](std::byte* data) { UnmapViewOfFile(data); }};
+    return {static_cast<std::byte*>(view) + lead,
+            [guard, view](std::byte* /*data*/) { UnmapViewOfFile(view); }};
   }
 
   // While the result is open the file can be renamed, replaced or deleted, but not opened for
@@ -147,6 +156,11 @@ std::shared_ptr<Source> open_file(const std::filesystem::path& path) {
 // A process may have millions of handles.
 std::shared_ptr<Source> open_shard(const std::filesystem::path& path) {
   return open_file(path);
+}
+
+// Windows refuses to empty a mapped file.
+std::vector<std::span<std::byte>> own_mappings_of(const std::filesystem::path& /*path*/) {
+  return {};
 }
 
 std::shared_ptr<Source> open_descriptor(int descriptor, std::uint64_t start, std::string name) {

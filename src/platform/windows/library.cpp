@@ -37,4 +37,8 @@ const char* isal_library_name() {
   return nullptr;
 }
 
+const char* shared_runtime_name() {
+  return nullptr;
+}
+
 }  // namespace tensorlift

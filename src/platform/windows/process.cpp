@@ -32,6 +32,10 @@ std::uint64_t anonymous_resident_bytes() {
   return std::min(counters.PagefileUsage, counters.WorkingSetSize);
 }
 
+std::string environment_text(const char* variable) {
+  return to_utf8(environment_variable(variable));
+}
+
 bool stderr_is_terminal() {
   HANDLE console = GetStdHandle(STD_ERROR_HANDLE);
   DWORD mode = 0;

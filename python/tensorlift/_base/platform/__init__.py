@@ -2,9 +2,13 @@
 
 import sys
 
+from ... import _native
+
 if sys.platform == "win32":
     from . import windows as system
-else:
+elif _native.PLATFORM == "linux":
     from . import linux as system
+else:
+    from . import posix as system  # type: ignore[no-redef]
 
 __all__ = ["system"]

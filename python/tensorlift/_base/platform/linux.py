@@ -1,39 +1,33 @@
-"""What the package needs of Linux. `windows` has the same names."""
+"""What Linux does better than `posix`, whose other names it takes over."""
 
-import contextlib
-import mmap
 import os
-import re
 import stat
 from typing import IO
 
-_MOST_LINKS = 40  # The kernel follows no more.
+from .posix import (
+    MESSAGE_ENCODING,
+    OUT_OF_MEMORY_TEXT,
+    copy_ownership,
+    names_descriptor,
+    native_descriptor,
+    private_memory,
+)
 
-
-def native_descriptor(file: IO[bytes]) -> int:
-    """What the core takes for an open file."""
-    return file.fileno()
-
-
-def private_memory(size_bytes: int) -> mmap.mmap:
-    return mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
+__all__ = [
+    "MESSAGE_ENCODING",
+    "OUT_OF_MEMORY_TEXT",
+    "copy_ownership",
+    "mappings_of",
+    "names_descriptor",
+    "native_descriptor",
+    "private_memory",
+    "reserve",
+]
 
 
 def reserve(file: IO[bytes], size_bytes: int) -> None:
     """Prepares a file to be mapped at that size."""
     os.posix_fallocate(file.fileno(), 0, size_bytes)  # Or a full disk would be a SIGBUS.
-
-
-def names_descriptor(path: str) -> bool:
-    """Whether the path leads to a file by way of an open descriptor, as /dev/stdout does."""
-    for _ in range(_MOST_LINKS):
-        folder = os.path.realpath(os.path.dirname(path))
-        if re.fullmatch(r"/proc/\d+(/task/\d+)?/fd", folder):
-            return True
-        if not os.path.islink(path):
-            break
-        path = os.path.join(folder, os.readlink(path))
-    return False
 
 
 def mappings_of(path: str) -> list[range]:
@@ -56,11 +50,3 @@ def mappings_of(path: str) -> list[range]:
             if identity[:2] == [device, inode] or identity[2:] == [name]:
                 found.append(range(*(int(address, 16) for address in span.split(b"-"))))
     return found
-
-
-def copy_ownership(old: os.stat_result, path: str) -> None:
-    """The owner and the mode, as far as the user and the file system have a say in them."""
-    with contextlib.suppress(OSError):
-        os.chown(path, old.st_uid, old.st_gid)
-    with contextlib.suppress(OSError):
-        os.chmod(path, old.st_mode & 0o777)

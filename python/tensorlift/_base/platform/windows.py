@@ -1,5 +1,6 @@
-"""What the package needs of Windows. `linux` has the same names."""
+"""What the package needs of Windows. `posix` has the same names."""
 
+import ctypes
 import mmap
 import msvcrt
 import os
@@ -7,6 +8,9 @@ import sys
 from typing import IO
 
 assert sys.platform == "win32"  # Tells mypy to check this file only for Windows.
+
+MESSAGE_ENCODING = "mbcs"
+OUT_OF_MEMORY_TEXT = ctypes.FormatError(14)  # E_OUTOFMEMORY has the text of this code.
 
 
 def native_descriptor(file: IO[bytes]) -> int:

@@ -56,13 +56,17 @@ class Panel(ctypes.Structure):
             "uploaded_bytes",
             "live_bytes",
             "peak_bytes",
+            "queued_bytes",
+            "peak_queued_bytes",
+            "is_foreign",
         )
     )
 
     def reset(self):
         """Lifts the faults and restarts the counters."""
         self.capacity_bytes = UNLIMITED
-        self.failing_copy = self.copies = self.uploaded_bytes = 0
+        self.failing_copy = self.copies = self.uploaded_bytes = self.is_foreign = 0
+        self.peak_queued_bytes = self.queued_bytes = 0
         self.peak_bytes = self.live_bytes
 
 

@@ -36,6 +36,10 @@ struct Panel {
   std::int64_t uploaded_bytes = 0;
   std::int64_t live_bytes = 0;
   std::int64_t peak_bytes = 0;
+  // What DirectML would hold in host RAM: all that was uploaded since the last download.
+  std::int64_t queued_bytes = 0;
+  std::int64_t peak_queued_bytes = 0;
+  std::int64_t is_foreign = 0;  // Its errors are not in UTF-8, as on a French Windows.
 };
 
 extern "C" {
@@ -51,6 +55,10 @@ using std::optional;
 constexpr auto kType = c10::DeviceType::PrivateUse1;
 constexpr c10::DeviceIndex kDeviceCount = 2;
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
+
+const char* foreign_words() {
+  return fake_panel.is_foreign != 0 ? " (p\351riph\351rique)" : "";
+}
 
 std::mutex panel_mutex;
 thread_local c10::DeviceIndex current_index = 0;
@@ -120,7 +128,7 @@ class Heap final : public c10::Allocator {
     const bool fits = size <= fake_panel.capacity_bytes - fake_panel.live_bytes;
     // DirectML raises a plain RuntimeError, whose text does not say "out of memory".
     TORCH_CHECK(fits || !fake_panel.is_directml, "Could not allocate tensor with ", size,
-                " bytes. There is not enough GPU video memory available!");
+                " bytes. There is not enough GPU video memory available!", foreign_words());
     TORCH_CHECK_WITH(OutOfMemoryError, fits, "out of memory: tried to allocate ", size, " bytes");
     fake_panel.live_bytes += size;
     fake_panel.peak_bytes = std::max(fake_panel.peak_bytes, fake_panel.live_bytes);
@@ -263,8 +271,12 @@ Tensor copy(const Tensor& from, const Tensor& to, bool /*non_blocking*/) {
   abort_if_directml_lacks(from.scalar_type());
   {
     const std::lock_guard lock(panel_mutex);
-    TORCH_CHECK(++fake_panel.copies != fake_panel.failing_copy, "the device was unplugged");
-    if (from.is_cpu()) fake_panel.uploaded_bytes += to.numel() * to.element_size();
+    TORCH_CHECK(++fake_panel.copies != fake_panel.failing_copy, "the device was unplugged",
+                foreign_words());
+    const std::int64_t uploaded = from.is_cpu() ? to.numel() * to.element_size() : 0;
+    fake_panel.uploaded_bytes += uploaded;
+    fake_panel.queued_bytes = to.is_cpu() ? 0 : fake_panel.queued_bytes + uploaded;
+    fake_panel.peak_queued_bytes = std::max(fake_panel.peak_queued_bytes, fake_panel.queued_bytes);
   }
   const bool between_adapters = !from.is_cpu() && !to.is_cpu() && from.device() != to.device();
   if (fake_panel.is_directml && between_adapters) {
@@ -281,7 +293,8 @@ Tensor resize_and_copy(const Tensor& from, const Tensor& to) {
 
 Tensor as_strided(const Tensor& base, IntArrayRef sizes, IntArrayRef strides,
                   optional<std::int64_t> offset) {
-  TORCH_CHECK_NOT_IMPLEMENTED(fake_panel.views != Views::none, "this device has no views");
+  TORCH_CHECK_NOT_IMPLEMENTED(fake_panel.views != Views::none, "this device has no views",
+                              foreign_words());
   const c10::InferenceMode mode(base.is_inference());  // A view is of the same sort as its base.
   const auto start = offset.value_or(base.storage_offset());
   auto view = tensor_over(memory_of(base), base.dtype(), sizes, strides, start);

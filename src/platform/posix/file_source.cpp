@@ -1,13 +1,14 @@
 #include <atomic>
 #include <cerrno>
+#include <map>
 #include <mutex>
 #include <tuple>
 
 #include "base/fail.h"
-#include "platform/linux/descriptor.h"
-#include "platform/linux/mapping.h"
-#include "platform/linux/page_cache.h"
 #include "platform/memory.h"
+#include "platform/posix/descriptor.h"
+#include "platform/posix/mapping.h"
+#include "platform/posix/system.h"
 #include "source/file_source.h"
 #include "source/spool.h"
 
@@ -15,8 +16,9 @@ namespace tensorlift {
 namespace {
 
 ssize_t read_once(const Descriptor& file, std::uint64_t offset, std::span<std::byte> out) {
+  const std::size_t size = std::min(out.size(), kMostBytesPerCall);
   return retry_interrupted(
-      [&] { return pread(file.number(), out.data(), out.size(), static_cast<off_t>(offset)); });
+      [&] { return pread(file.number(), out.data(), size, static_cast<off_t>(offset)); });
 }
 
 std::size_t read_or_throw(const Descriptor& file, std::uint64_t offset, std::span<std::byte> out) {
@@ -38,33 +40,59 @@ std::uint64_t nanoseconds(const timespec& time) {
 
 FileStamp stamp_of(const Descriptor& file) {
   const FileStatus status = status_of(file);
-  return {static_cast<std::uint64_t>(status.st_size), nanoseconds(status.st_mtim)};
+  return {static_cast<std::uint64_t>(status.st_size), nanoseconds(time_written(status))};
 }
 
-std::shared_ptr<std::byte> map_or_copy(const Descriptor& file, std::size_t size_bytes) {
+struct MappedFile {
+  dev_t device;
+  ino_t inode;
+  std::size_t size_bytes;
+};
+
+// By address, under `mappings_mutex`. Never destroyed: mappings may outlive static objects.
+std::multimap<std::byte*, MappedFile>& mapped_files() {
+  static auto* const kFiles = new std::multimap<std::byte*, MappedFile>;
+  return *kFiles;
+}
+
+std::shared_ptr<std::byte> listed(const std::shared_ptr<Mapping>& mapping, const MappedFile& file) {
+  std::unique_lock lock(mappings_mutex());
+  const auto entry = mapped_files().emplace(mapping->data, file);
+  lock.unlock();
+  return {mapping->data, [mapping, entry](std::byte* /*data*/) {
+            const std::lock_guard held(mappings_mutex());
+            mapped_files().erase(entry);
+          }};
+}
+
+// Points at `offset` in a mapping of the whole file, which costs no more than one of a part.
+std::shared_ptr<std::byte> map_or_copy(const Descriptor& file, std::size_t size_bytes,
+                                       std::uint64_t offset, bool is_writable) {
   // Without a lease, a file this small is better read than left open to a rewrite.
   constexpr std::size_t kMostCopiedBytes = std::size_t{256} << 10;
-  const std::shared_ptr<Mapping> mapping = map_private(file, size_bytes);
+  const std::shared_ptr<Mapping> mapping = map_private(file, size_bytes, is_writable);
   if (!mapping) return nullptr;
   if (!mapping->is_safe() && size_bytes <= kMostCopiedBytes) {
     const auto copy = std::make_shared<Pages>(size_bytes);
     if (read_or_throw(file, 0, copy->bytes()) != size_bytes) return nullptr;
-    return {copy, copy->bytes().data()};
+    return {copy, copy->bytes().data() + offset};
   }
-  return {mapping, mapping->data};
+  const FileStatus status = status_of(file);
+  return {listed(mapping, {status.st_dev, status.st_ino, size_bytes}), mapping->data + offset};
 }
 
-class LinuxFile final : public FileSource {
+class PosixFile final : public FileSource {
  public:
-  LinuxFile(Descriptor file, std::uint64_t start, std::string name)
+  PosixFile(Descriptor file, std::uint64_t start, std::string name)
       : FileSource(stamp_of(file), start, std::move(name)), file_(std::move(file)) {}
 
   std::shared_ptr<void> preserve() const override {
     std::shared_ptr<Preserved> held = preserved();
     if (held && held->mapping->is_safe()) return held;
-    const auto fresh = std::make_shared<Preserved>(Preserved{map_private(file_, file_bytes())});
+    const auto fresh =
+        std::make_shared<Preserved>(Preserved{map_private(file_, file_bytes(), false)});
     if (!fresh->mapping || has_changed_size()) return nullptr;
-    if (!fresh->mapping->is_safe() && eaccess(file_.path().c_str(), W_OK) == 0) return nullptr;
+    if (!fresh->mapping->is_safe() && may_be_writable(file_)) return nullptr;
     fresh->is_as_opened = !has_changed();
     // Reads see only the latest, which the guards of any other thread must therefore keep alive.
     std::shared_ptr<Preserved> earlier;
@@ -91,7 +119,7 @@ class LinuxFile final : public FileSource {
   }
 
   std::size_t read_some_direct(std::uint64_t file_offset, std::span<std::byte> out) const override {
-    const auto reopen = [this] { return file_.reopen(O_RDONLY | O_DIRECT); };
+    const auto reopen = [this] { return reopen_direct(file_); };
     // A second descriptor for each of many shards would leave none for their leases.
     std::call_once(direct_opened_, [&] {
       if (Descriptor direct = reopen(); direct.is_in_first(8)) direct_ = std::move(direct);
@@ -102,13 +130,14 @@ class LinuxFile final : public FileSource {
   }
 
   bool prefers_direct(std::uint64_t file_offset, std::uint64_t size_bytes) const override {
-    std::call_once(probe_made_, [this] {
-      probe_ = std::make_unique<PageCacheProbe>(file_.number(), file_bytes());
-    });
-    return probe_->is_cold(file_offset, size_bytes);
+    std::call_once(probe_made_, [this] { probe_ = probe_cache(file_, file_bytes()); });
+    return probe_ && probe_->is_cold(file_offset, size_bytes);
   }
 
-  std::shared_ptr<std::byte> map_whole() const override { return map_or_copy(file_, file_bytes()); }
+  std::shared_ptr<std::byte> map_range(std::uint64_t file_offset, std::uint64_t /*size_bytes*/,
+                                       bool is_writable) const override {
+    return map_or_copy(file_, file_bytes(), file_offset, is_writable);
+  }
 
   std::shared_ptr<const std::byte> preserved_copy() const override {
     const std::shared_ptr<Preserved> held = preserved();
@@ -129,7 +158,7 @@ class LinuxFile final : public FileSource {
 
   Descriptor file_;
   mutable std::once_flag probe_made_;
-  mutable std::unique_ptr<PageCacheProbe> probe_;
+  mutable std::unique_ptr<CacheProbe> probe_;
   mutable std::once_flag direct_opened_;
   mutable Descriptor direct_;
   mutable std::atomic<bool> was_preserved_ = false;  // Spares other files' reads the lock.
@@ -151,7 +180,7 @@ class ReopenedFile final : public FileSource {
   // set the time at which its status last changed.
   static Identity identity_of(const Descriptor& file) {
     const FileStatus status = status_of(file);
-    return {status.st_dev, status.st_ino, nanoseconds(status.st_ctim)};
+    return {status.st_dev, status.st_ino, nanoseconds(time_changed(status))};
   }
 
   Descriptor reopen() const {
@@ -178,8 +207,9 @@ class ReopenedFile final : public FileSource {
     return false;
   }
 
-  std::shared_ptr<std::byte> map_whole() const override {
-    return map_or_copy(reopen(), file_bytes());
+  std::shared_ptr<std::byte> map_range(std::uint64_t file_offset, std::uint64_t /*size_bytes*/,
+                                       bool is_writable) const override {
+    return map_or_copy(reopen(), file_bytes(), file_offset, is_writable);
   }
 
   std::filesystem::path path_;
@@ -202,7 +232,7 @@ std::shared_ptr<Source> adopt(Descriptor file, std::uint64_t start, std::string 
                  start);
   }
   if (!S_ISREG(mode)) fail(ErrorKind::unsupported, "this is a device node, not a file or a pipe");
-  return std::make_shared<LinuxFile>(std::move(file), start, std::move(name));
+  return std::make_shared<PosixFile>(std::move(file), start, std::move(name));
 }
 
 }  // namespace
@@ -223,6 +253,19 @@ std::shared_ptr<Source> open_shard(const std::filesystem::path& path) {
     }
     return adopt(std::move(file), 0, std::move(name));
   });
+}
+
+std::vector<std::span<std::byte>> own_mappings_of(const std::filesystem::path& path) {
+  std::vector<std::span<std::byte>> found;
+  FileStatus status{};
+  if (stat(path.c_str(), &status) != 0) return found;
+  const std::lock_guard lock(mappings_mutex());
+  for (const auto& [data, file] : mapped_files()) {
+    if (file.device == status.st_dev && file.inode == status.st_ino) {
+      found.emplace_back(data, file.size_bytes);
+    }
+  }
+  return found;
 }
 
 std::shared_ptr<Source> open_descriptor(int descriptor, std::uint64_t start, std::string name) {

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <span>
@@ -15,6 +16,9 @@
 #include "base/fail.h"
 
 namespace tensorlift {
+
+// macOS refuses a read or a write of 2 GiB.
+inline constexpr std::size_t kMostBytesPerCall = std::size_t{1} << 30;
 
 class Descriptor {
  public:
@@ -43,12 +47,6 @@ class Descriptor {
            static_cast<rlim_t>(number_) < limit.rlim_cur / parts;
   }
 
-  // A name for the file, whether or not it has one.
-  std::string path() const { return "/proc/self/fd/" + std::to_string(number_); }
-
-  // The same file, even if it was renamed or deleted, opened afresh. Invalid if that is refused.
-  Descriptor reopen(int flags) const { return Descriptor(open(path().c_str(), flags | O_CLOEXEC)); }
-
  private:
   int number_;
 };
@@ -72,7 +70,8 @@ inline void write_all(const Descriptor& file, std::uint64_t offset,
                       std::span<const std::byte> bytes, std::string_view action) {
   while (!bytes.empty()) {
     const ssize_t count = retry_interrupted([&] {
-      return pwrite(file.number(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+      return pwrite(file.number(), bytes.data(), std::min(bytes.size(), kMostBytesPerCall),
+                    static_cast<off_t>(offset));
     });
     if (count <= 0) fail_system(count < 0 ? errno : ENOSPC, action);
     offset += static_cast<std::uint64_t>(count);

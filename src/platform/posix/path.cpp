@@ -1,8 +1,9 @@
 #include "platform/path.h"
 
-#include <cstdlib>
+#include <unistd.h>
 
 #include "base/fail.h"
+#include "platform/process.h"
 
 namespace tensorlift {
 
@@ -40,8 +41,9 @@ bool is_pipe(const fs::path& path) {
 }
 
 fs::path temporary_folder() {
-  const char* chosen = secure_getenv("TMPDIR");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";  // /tmp is often in RAM.
+  const bool is_privileged = getuid() != geteuid() || getgid() != getegid();
+  const std::string chosen = is_privileged ? "" : environment_text("TMPDIR");
+  return chosen.empty() ? "/var/tmp" : chosen;  // /tmp is often in RAM.
 }
 
 }  // namespace tensorlift

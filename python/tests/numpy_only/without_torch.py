@@ -1,12 +1,14 @@
 """Checkpoints made and compared with NumPy alone.
 
-The tests of this folder run on every system, and are those that run on Windows, under Wine.
+The tests of this folder run on every system, under Wine and qemu too.
 """
 
 import io
 import json
+import os
 import pickle
 import struct
+import subprocess
 import zipfile
 
 import numpy
@@ -104,3 +106,12 @@ def assert_is_sample(got):
     assert sorted(got) == sorted(want)
     for name, array in want.items():
         numpy.testing.assert_array_equal(got[name], array, name, strict=True)
+
+
+def output_of(*command):
+    """Runs a program of this Python's platform, which must succeed."""
+    emulator = os.environ.get("TENSORLIFT_TEST_EMULATOR")
+    command = [emulator, *command] if emulator else command
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result.stdout

@@ -5,7 +5,8 @@
 #include <cstdio>
 
 #include "base/fail.h"
-#include "platform/linux/descriptor.h"
+#include "platform/posix/descriptor.h"
+#include "platform/posix/system.h"
 #include "sink/output_file.h"
 #include "source/file_source.h"
 
@@ -70,12 +71,13 @@ class Replacement final : public DescriptorFile {
     const bool exists = stat(target_.c_str(), &old) == 0;
     if (exists && S_ISDIR(old.st_mode)) fail_system(EISDIR, "cannot create the file");
     if (exists && !S_ISREG(old.st_mode)) fail(ErrorKind::unsupported, "this is not a regular file");
-    check(!exists || eaccess(target_.c_str(), W_OK) == 0, "cannot replace the file");
+    check(!exists || faccessat(AT_FDCWD, target_.c_str(), W_OK, AT_EACCESS) == 0,
+          "cannot replace the file");
 
     const fs::path folder = target_.parent_path();
     temporary_ = folder / temporary_name();
     // A nameless file leaves nothing behind if the process is killed. NFS, for one, has none.
-    file = Descriptor(open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kNewFileMode));
+    file = create_nameless(folder, kNewFileMode);
     if (!file.valid()) {
       file =
           Descriptor(open(temporary_.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kNewFileMode));
@@ -91,17 +93,13 @@ class Replacement final : public DescriptorFile {
 
   void flush() override {
     if (!file.valid()) return;
-    naming_file(name, [this] { check(fsync(file.number()) == 0, "cannot write the file"); });
+    naming_file(name, [this] { check(flush_to_disk(file), "cannot write the file"); });
   }
 
   void set_aside() override {
     flush();
     if (!is_linked_) {
-      naming_file(name, [this] {
-        check(linkat(AT_FDCWD, file.path().c_str(), AT_FDCWD, temporary_.c_str(),
-                     AT_SYMLINK_FOLLOW) == 0,
-              "cannot name the file");
-      });
+      naming_file(name, [this] { check(give_name(file, temporary_), "cannot name the file"); });
       is_linked_ = true;
     }
     file = Descriptor();

@@ -1,4 +1,4 @@
-// Private file mappings that survive a rewrite of their file.
+// Private file mappings that survive a rewrite of their file, where the system allows that.
 #pragma once
 
 #include <atomic>
@@ -6,13 +6,13 @@
 #include <memory>
 #include <mutex>
 
-#include "platform/linux/descriptor.h"
+#include "platform/posix/descriptor.h"
 
 namespace tensorlift {
 
 // Truncating a mapped file kills the process at its next access, and saving over a checkpoint does
-// just that. So a mapping has a lease on its file, where it can: a writer's `open` then waits while
-// the mapped bytes move into anonymous memory at the same addresses.
+// just that. So on Linux a mapping has a lease on its file, where it can: a writer's `open` then
+// waits while the mapped bytes move into anonymous memory at the same addresses.
 //
 // All mappings of one file share a lease, and one thread watches all leases. A forked child has
 // none of its parent's.
@@ -25,9 +25,11 @@ struct Mapping {
   bool is_safe() const { return is_leased || has_left_file; }
 };
 
-// Maps the first `size_bytes` of `file`, copy-on-write. Null if the file cannot be mapped. There is
-// no lease if the system refuses one, or if the process has no descriptor or thread to spare.
-std::shared_ptr<Mapping> map_private(const Descriptor& file, std::size_t size_bytes);
+// Maps the first `size_bytes` of `file`, copy-on-write or read-only. Null if the file cannot be
+// mapped. There is no lease if the system refuses one, or if the process has no descriptor or
+// thread to spare.
+std::shared_ptr<Mapping> map_private(const Descriptor& file, std::size_t size_bytes,
+                                     bool is_writable);
 
 // Guards what refers to mappings. A fork waits for it, so no child finds it locked. Its holder must
 // neither make nor destroy a mapping.

@@ -8,8 +8,8 @@
 #include <unordered_set>
 
 #include "base/bytes.h"
-#include "platform/linux/descriptor.h"
 #include "platform/path.h"
+#include "platform/posix/system.h"
 
 namespace tensorlift {
 namespace {
@@ -46,7 +46,7 @@ class ScratchRegion final : public Scratch {
       : file_(std::move(file)),
         offset_(static_cast<off_t>(file_->size_bytes)),
         size_bytes_(size_bytes),
-        mapped_bytes_(round_up(size_bytes + 1, static_cast<std::uint64_t>(getpagesize()))) {
+        mapped_bytes_(round_up(size_bytes + 1, static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)))) {
     const int number = file_->descriptor.number();
     if (ftruncate(number, offset_ + static_cast<off_t>(mapped_bytes_)) != 0) {
       fail_scratch(errno, size_bytes, *file_);
@@ -66,8 +66,7 @@ class ScratchRegion final : public Scratch {
     scratch_registry().regions.erase(this);
     munmap(data_, mapped_bytes_);
     if (file_->descriptor.valid() && file_.use_count() > 1) {
-      fallocate(file_->descriptor.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_,
-                static_cast<off_t>(mapped_bytes_));
+      release_room(file_->descriptor, static_cast<std::uint64_t>(offset_), mapped_bytes_);
     }
     file_.reset();
   }
@@ -79,11 +78,8 @@ class ScratchRegion final : public Scratch {
   void reserve(std::uint64_t offset, std::uint64_t size_bytes) override {
     const std::lock_guard lock(scratch_registry().mutex);
     if (is_detached_ || size_bytes == 0 || !file_->descriptor.valid()) return;
-    int code = EINTR;
-    while (code == EINTR) {
-      code = posix_fallocate(file_->descriptor.number(), offset_ + static_cast<off_t>(offset),
-                             static_cast<off_t>(size_bytes));
-    }
+    const int code =
+        claim_room(file_->descriptor, static_cast<std::uint64_t>(offset_) + offset, size_bytes);
     if (code != 0) fail_scratch(code, size_bytes, *file_);
   }
 
@@ -97,16 +93,9 @@ class ScratchRegion final : public Scratch {
     return is_detached_;
   }
 
-  // One step to other threads: each write lands in the file before it, or in a private page after.
-  // Mapping straight over the old pages would leave a gap if it failed.
   void remap_private() {
-    if (is_detached_) return;
-    void* const fresh = mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE,
-                             MAP_PRIVATE | MAP_NORESERVE, file_->descriptor.number(), offset_);
-    if (fresh == MAP_FAILED) return;
-    is_detached_ = mremap(fresh, mapped_bytes_, mapped_bytes_, MREMAP_MAYMOVE | MREMAP_FIXED,
-                          data_) != MAP_FAILED;
-    if (!is_detached_) munmap(fresh, mapped_bytes_);
+    const std::span mapped(static_cast<std::byte*>(data_), mapped_bytes_);
+    is_detached_ = is_detached_ || make_mapping_private(mapped, file_->descriptor, offset_);
   }
 
   void close_file() { file_->descriptor = Descriptor(); }

@@ -1,14 +1,13 @@
 """safe_open without torch: formats, parts, threads and errors."""
 
 import json
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
 from numpy.testing import assert_array_equal
-from without_torch import WRITERS, as_zip, assert_is_sample, read, sample, written
+from without_torch import WRITERS, as_zip, assert_is_sample, output_of, read, sample, written
 
 import tensorlift
 
@@ -74,6 +73,5 @@ import sys, tensorlift
 file = tensorlift.safe_open(sys.argv[1], "numpy", host_budget="256KiB")
 print(file.get_tensors()["step"], "torch" in sys.modules)
 """
-    command = [sys.executable, "-c", program, written(tmp_path / "model.pt")]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (result.returncode, result.stdout) == (0, f"{1 << 40} False\n"), result.stderr
+    path = written(tmp_path / "model.pt")
+    assert output_of(sys.executable, "-c", program, path) == f"{1 << 40} False\n"

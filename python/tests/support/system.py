@@ -1,0 +1,30 @@
+"""Skips the tests that need what this system, or this build, lacks."""
+
+import os
+import sys
+
+import pytest
+
+from tensorlift import _native
+
+# Whether each is here, and what a test needs it for.
+_FEATURES = {
+    "posix": (os.name == "posix", "POSIX's forks, signals, limits, pipes or file modes"),
+    "linux": (sys.platform == "linux", "Linux's /proc, or a helper that is built only there"),
+    "leases": (_native.PLATFORM == "linux", "file leases, which only the build for Linux has"),
+}
+
+
+def has(feature):
+    return _FEATURES[feature][0]
+
+
+def needs(feature):
+    """A mark for a test."""
+    return pytest.mark.skipif(not has(feature), reason=f"it needs {_FEATURES[feature][1]}")
+
+
+def require(feature):
+    """For a helper: skips the test that calls it."""
+    if not has(feature):
+        pytest.skip(f"it needs {_FEATURES[feature][1]}")
