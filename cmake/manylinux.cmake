@@ -7,7 +7,8 @@ set(CMAKE_C_COMPILER $ENV{TENSORLIFT_GCC}gcc)
 set(CMAKE_CXX_COMPILER $ENV{TENSORLIFT_GCC}g++)
 set(TENSORLIFT_LIBRARIES pinned CACHE STRING "")
 
-# Those systems have a C++ library from before C++20.
-foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT -static-libstdc++)
-endforeach()
+# Those systems have a C++ library from before C++20. Their unwinder serves, and an extension must
+# share it with the rest of its process.
+set(CMAKE_EXE_LINKER_FLAGS_INIT "-static-libstdc++ -static-libgcc")
+set(CMAKE_SHARED_LINKER_FLAGS_INIT -static-libstdc++)
+set(CMAKE_MODULE_LINKER_FLAGS_INIT -static-libstdc++)

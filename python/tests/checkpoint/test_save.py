@@ -30,6 +30,7 @@ from support.compare import assert_same
 from support.net import BUDGET, Net, interrupt
 from support.offloading import full_disk
 from support.saving import NAMES, OLD, assert_untouched, read_back, views
+from support.system import has, needs
 
 import tensorlift
 
@@ -198,6 +199,7 @@ def test_an_object_that_cannot_be_pickled_leaves_the_old_file(write):
 
 
 @NAMES
+@needs("posix")
 def test_a_killed_save_leaves_the_old_file(write, name):
     def die(done, total):
         if done:
@@ -212,4 +214,7 @@ def test_a_killed_save_leaves_the_old_file(write, name):
     child.start()
     child.join(HANG_SECONDS)
     assert child.exitcode == -signal.SIGKILL
+    if not has("additions"):  # Only Linux has files without a name.
+        (left,) = path.parent.glob(".tensorlift-*.tmp")
+        left.unlink()
     assert_untouched(path)

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from support.assemble import WRITERS, Op, flipped, retagged, saved, zip_file
 from support.common import CLI, HANG_SECONDS, cli_json, large_state, noise, run_cli, sample_state
+from support.system import needs
 
 import tensorlift
 
@@ -36,7 +37,7 @@ def assert_is_text(output):
 
 def test_it_is_a_native_program_of_the_same_version():
     with CLI.open("rb") as file:
-        assert file.read(4) == b"\x7fELF"
+        assert file.read(4).startswith((b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe"))
     assert tensorlift.__version__ in run_cli("--version", env={})[0]
 
 
@@ -111,16 +112,19 @@ def test_load_verifies_unless_told_not_to(damaged):
     assert cli_json("load", damaged, "--no-verify")["verified_bytes"] == 0
 
 
+@needs("additions")
 def test_threads_respect_cpu_affinity(write):
     path, cpu = write(saved(large_state())), min(os.sched_getaffinity(0))
     report = cli_json("load", path, preexec_fn=lambda: os.sched_setaffinity(0, {cpu}))
     assert report["threads"] == 1
 
 
+@needs("posix")
 def test_load_reads_a_pipe():
     assert cli_json("load", "/dev/stdin", input=saved(STATE))["verified_bytes"] == SIZE
 
 
+@needs("posix")
 def test_load_draws_a_bar_on_a_terminal(path):
     ours, theirs = os.openpty()
     subprocess.run([CLI, "load", path], stderr=theirs, check=True, timeout=HANG_SECONDS)
@@ -171,6 +175,7 @@ def test_output_that_cannot_be_written_is_a_failure(path):
         assert subprocess.run([CLI, "inspect", path], stdout=full).returncode == 1
 
 
+@needs("posix")
 def test_control_characters_in_names_stay_text(write):
     values = noise(9)
     data = retagged(saved({HOSTILE: values}), HOSTILE)
@@ -195,6 +200,7 @@ def test_control_characters_in_globals_and_metadata_stay_text(write):
     assert_is_text(run_cli("inspect", write(safetensors.torch.save({}, {HOSTILE: HOSTILE})))[0])
 
 
+@needs("linux")
 def test_names_that_are_not_utf8_give_valid_json(write):
     path = write(saved({"a\udc80z": torch.ones(1)}), os.fsdecode(b"\xff.pt"))
     (item,) = cli_json("inspect", path)["tensors"]

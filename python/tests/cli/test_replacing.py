@@ -10,6 +10,7 @@ import pytest
 import torch
 from support.assemble import saved
 from support.common import run_cli
+from support.system import has, needs
 
 import tensorlift
 
@@ -114,7 +115,7 @@ def test_converting_onto_itself_drops_nothing(out, extra, options, dropped):
     data = saved({"model": {"w": torch.ones(2), "b": torch.ones(2)}, **extra})
     out.write_bytes(data)
     link = out.parent.with_name("link.pt")
-    link.symlink_to(out)
+    (link.symlink_to if has("links") else link.hardlink_to)(out)
     for source in (out, link, out.parent):
         assert dropped in run_cli("convert", source, out, *options, status=1)[1]
     assert out.read_bytes() == data
@@ -134,6 +135,7 @@ def test_a_part_does_not_replace_its_whole(convert, out):
     assert sorted(os.listdir(out.parent)) == names(2)
 
 
+@needs("links")
 def test_a_dangling_link_is_followed(write, tmp_path):
     source = write(saved({"w": torch.ones(1)}))
     (tmp_path / "disk").mkdir()

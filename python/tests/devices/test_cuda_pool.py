@@ -14,6 +14,7 @@ from support.compare import assert_same
 from support.cuda_substitute import count
 from support.net import STATE, Net, assert_equals
 from support.offloading import loaded
+from support.system import needs
 
 import tensorlift
 
@@ -128,6 +129,7 @@ def test_small_tensors_go_in_batches(write, form, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [None, torch.float16], ids=str)
+@needs("leases")
 def test_an_offload_to_source_compares_in_batches(write, dtype):
     model = torch.nn.ParameterList(torch.rand(100) for _ in range(2000))
     tensorlift.load_into(model, write(saved(model.state_dict())), device="cuda", dtype=dtype)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from support import cuda_substitute, fake
 from support.cuda_substitute import harness
+from support.system import require
 
 GUIDE = manual.ROOT / "docs" / "guide.md"
 TESTS = Path(__file__).resolve().parents[1]
@@ -50,6 +51,8 @@ def with_cuda(tmp_path_factory):
 
 @pytest.mark.parametrize("heading", manual.headings(GUIDE)[1:])
 def test_a_section_of_the_guide(heading, request, tmp_path):
+    if heading == "Several models share one GPU":
+        require("leases")
     manual.follow(GUIDE, heading, tmp_path, request.getfixturevalue(MACHINES[heading]))
 
 

@@ -60,7 +60,7 @@ def feeding(target, data):
 @pytest.mark.parametrize("spell", [str, os.fsencode, Path], ids=["str", "bytes", "Path"])
 @pytest.mark.parametrize(
     "name",
-    ["a b.pt", "名前😀.pt", "line\nbreak", "-", "{0}%s", os.fsdecode(b"\xff\xfe.pt"), "n" * 255],
+    ["a b.pt", "名前😀.pt", "line\nbreak", "-", "{0}%s", "\udcff\udcfe.pt", "n" * 255],
     ids=["space", "unicode", "newline", "dash", "format", "not UTF-8", "long"],
 )
 def test_any_path_that_python_opens(write, monkeypatch, name, spell):

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.system import needs
 
 
 @pytest.mark.parametrize(("count", "largest_share"), [(2, 0.55), (4, 0.30)])
+@needs("linux")
 def test_each_rank_reads_its_share(tmp_path, count, largest_share):
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

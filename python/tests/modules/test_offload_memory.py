@@ -11,6 +11,7 @@ import torch
 from support.common import MIB, noise
 from support.large import HostGauge
 from support.saving import read_back
+from support.system import needs
 
 import tensorlift
 
@@ -49,6 +50,7 @@ def bounded(step, extra_bytes=0):
 
 
 @pytest.mark.kinds("storage", "opaque", "copying")
+@needs("leases")
 def test_a_large_model_goes_through_every_move(source, tmp_path, device, panel):
     want, before = mapped(source), panel.live_bytes
     model = torch.nn.Module()

@@ -9,6 +9,7 @@ import torch
 from support.assemble import WRITERS, saved
 from support.common import KIB, MIB, large_state, noise, open_descriptors, run_forked
 from support.compare import assert_same
+from support.system import needs
 from torch import nn
 
 import tensorlift
@@ -154,6 +155,7 @@ def test_torch_gets_resize_back_with_the_last_such_tensor(write):
     assert "resize_" not in vars(torch.Tensor)
 
 
+@needs("additions")
 def test_many_tensors_share_a_descriptor_and_give_their_room_back(write, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     path, before = write(saved(torch.ones(MIB // 8))), set(open_descriptors())

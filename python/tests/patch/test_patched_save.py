@@ -16,6 +16,7 @@ from support.compare import assert_same
 from support.large import HostGauge
 from support.models import registered
 from support.saving import OLD
+from support.system import needs, require
 
 import tensorlift
 
@@ -118,6 +119,8 @@ def test_a_file_object_gets_torchs_bytes_and_needs_no_temporary_file(monkeypatch
 @pytest.mark.parametrize("legacy", [False, True])
 @pytest.mark.parametrize("load", [tensorlift.load, torch_load], ids=["our mapping", "torch's"])
 def test_saving_over_the_file_that_the_tensors_are_mapped_from(write, load, legacy):
+    if load is torch_load:
+        require("additions")
     path, first = write(saved(large_state())), {"first": torch.ones(999)}
     path.chmod(0o664)
 
@@ -134,6 +137,7 @@ def test_saving_over_the_file_that_the_tensors_are_mapped_from(write, load, lega
 
 
 @pytest.mark.parametrize("save", [torch.save, tensorlift.save], ids=["patch", "tensorlift"])
+@needs("additions")
 def test_a_mapped_file_that_cannot_be_replaced_is_left_alone(write, save):
     path = write(saved(large_state()))
 

@@ -4,7 +4,9 @@ import pytest
 import released_interface as interface
 from released_headers import false_claims
 from released_interface import CHECKOUT, COMMAND, RELEASES, breaks, record_of
+from support.system import needs
 
+pytestmark = needs("linux")
 INCLUDE = CHECKOUT / "include"
 DESCRIBERS = {
     "python": interface.describe_python,

@@ -18,7 +18,7 @@ from support.system import require
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 HANG_SECONDS = 60
-CLI = Path(sysconfig.get_path("scripts")) / "tensorlift"
+CLI = Path(sysconfig.get_path("scripts")) / ("tensorlift.exe" if os.name == "nt" else "tensorlift")
 
 # Every dtype that this version of torch can save.
 _SAVED = {*torch.storage._dtype_to_storage_type_map(), *torch.storage._new_dtypes()}
@@ -119,7 +119,7 @@ def run_cli(*arguments, status=0, **options):
     command = [CLI, *arguments]
     result = subprocess.run(command, capture_output=True, timeout=HANG_SECONDS, **options)
     assert result.returncode == status, result.stderr
-    return result.stdout.decode(), result.stderr.decode()
+    return tuple(text.decode().replace(os.linesep, "\n") for text in (result.stdout, result.stderr))
 
 
 def cli_json(*arguments, **options):

@@ -9,8 +9,10 @@ from tensorlift import _native
 
 # Whether each is here, and what a test needs it for.
 _FEATURES = {
-    "posix": (os.name == "posix", "POSIX's forks, signals, limits, pipes or file modes"),
+    "posix": (os.name == "posix", "POSIX's processes, signals, limits or files"),
     "linux": (sys.platform == "linux", "Linux's /proc, or a helper that is built only there"),
+    "links": (os.name == "posix", "symbolic links, which Wine lacks and Windows must allow"),
+    "additions": (_native.PLATFORM == "linux", "what the build for Linux adds to the POSIX layer"),
     "leases": (_native.PLATFORM == "linux", "file leases, which only the build for Linux has"),
 }
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from support.assemble import WRITERS
 from support.common import MIB, cli_json, run_forked
+from support.system import needs
 
 import tensorlift
 
@@ -97,6 +98,7 @@ def test_a_slice_does_not_cost_its_whole_tensor(files):
 
 
 @pytest.mark.parametrize("form", WRITERS)
+@needs("additions")
 def test_the_cli(files, form):
     report = cli_json("load", files / form, "--device", "cpu", "--host-budget", "4MiB")
     assert report["bytes"] == SIZE

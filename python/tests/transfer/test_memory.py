@@ -35,7 +35,8 @@ def bounded(panel):
         with HostGauge() as gauge:
             yield
         assert gauge.rise_bytes <= host_bytes, f"host RAM rose by {gauge.rise_bytes // MIB} MiB"
-        assert panel.peak_bytes - before == device_bytes
+        # A load waits for DirectML by reading two floats from it.
+        assert panel.peak_bytes - before == device_bytes + (8 if panel.is_directml else 0)
 
     return check
 

@@ -17,6 +17,7 @@ from support.common import (
     sample_state,
 )
 from support.compare import assert_same
+from support.system import require
 
 import tensorlift
 
@@ -100,6 +101,8 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_tensors_survive_a_change_to_their_file(write, change):
+    if change != "deleted":
+        require("leases")
     state = large_state()
     path = write(saved(state))
 

@@ -6,6 +6,7 @@ import hashlib
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -40,7 +41,7 @@ _SIGNATURES = {
 
 def is_active():
     """Whether this process runs under the substitute."""
-    return hasattr(ctypes.CDLL(None), "substitute_count")
+    return sys.platform == "linux" and hasattr(ctypes.CDLL(None), "substitute_count")
 
 
 @functools.cache
