@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .._base.errors import CorruptError, DeviceUnavailableError, RefusedError, UnsupportedError
+from .._base.platform import system
 from .._compat import private
 from .errors import also
 
@@ -28,7 +29,7 @@ def on_opening(error: Exception, f: Any, start: int | None, is_safe: bool) -> Ex
     """For a file that could not be opened. A file object began at `start`."""
     is_path = isinstance(f, str | os.PathLike)
     if is_path and os.path.isdir(f):
-        return also(error, IsADirectoryError)
+        return also(error, system.FOLDER_ERROR)
     if not is_path and not hasattr(f, "seek"):
         return also(error, AttributeError)
     if is_safe and isinstance(error, UnsupportedError):

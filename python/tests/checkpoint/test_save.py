@@ -158,6 +158,7 @@ def test_saving_over_the_file_that_the_tensors_are_mapped_from(write, load):
     assert_same(torch_load(path), {"first": torch.ones(999)} | large_state())
 
 
+@needs("links")
 def test_a_replaced_file_keeps_its_mode_and_its_links(write, tmp_path):
     path, link = write(OLD), tmp_path / "latest.pt"
     path.chmod(0o640)

@@ -129,7 +129,7 @@ def test_small_tensors_go_in_batches(write, form, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [None, torch.float16], ids=str)
-@needs("leases")
+@needs("guards")
 def test_an_offload_to_source_compares_in_batches(write, dtype):
     model = torch.nn.ParameterList(torch.rand(100) for _ in range(2000))
     tensorlift.load_into(model, write(saved(model.state_dict())), device="cuda", dtype=dtype)

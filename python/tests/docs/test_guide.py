@@ -35,6 +35,7 @@ def with_any():
 
 @pytest.fixture
 def with_directml():
+    require("linux")
     return importing_from(os.environ, fake.LOOKALIKE_FOLDER, TESTS)
 
 
@@ -52,7 +53,7 @@ def with_cuda(tmp_path_factory):
 @pytest.mark.parametrize("heading", manual.headings(GUIDE)[1:])
 def test_a_section_of_the_guide(heading, request, tmp_path):
     if heading == "Several models share one GPU":
-        require("leases")
+        require("guards")
     manual.follow(GUIDE, heading, tmp_path, request.getfixturevalue(MACHINES[heading]))
 
 

@@ -8,6 +8,7 @@ import torch
 from support.assemble import WRITERS, as_safetensors, flipped, saved
 from support.common import BOTH_MODES, cli_json, diagnosis, sample_state
 from support.compare import assert_same
+from support.system import needs
 
 import tensorlift
 
@@ -57,6 +58,7 @@ def test_an_index_saved_on_windows(shard):
     assert_same(tensorlift.load(index), sample_state())
 
 
+@needs("links")
 def test_the_symlinks_of_the_hugging_face_cache(shard, tmp_path):
     snapshot = tmp_path / "snapshots" / "0123abcd"
     snapshot.mkdir(parents=True)

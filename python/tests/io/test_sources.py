@@ -20,6 +20,7 @@ import torch
 from support.assemble import WRITERS, saved, zipped
 from support.common import BOTH_MODES, KIB, large_state, open_descriptors, sample_state, torch_load
 from support.compare import assert_same
+from support.system import needs, require
 
 import tensorlift
 
@@ -64,10 +65,13 @@ def feeding(target, data):
     ids=["space", "unicode", "newline", "dash", "format", "not UTF-8", "long"],
 )
 def test_any_path_that_python_opens(write, monkeypatch, name, spell):
+    if not name.isprintable():
+        require("linux")
     monkeypatch.chdir(write(saved(sample_state()), name).parent)
     assert_same(tensorlift.load(spell(name)), sample_state())
 
 
+@needs("linux")
 def test_an_error_about_a_path_that_is_not_utf8(write):
     with pytest.raises(tensorlift.CorruptError, match="empty"):
         tensorlift.load(write(b"", os.fsdecode(b"\xff.pt")))
@@ -87,8 +91,11 @@ def test_system_errors_are_the_usual_ones(write, tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.pt") as caught:
         tensorlift.load(tmp_path / "absent.pt")
     assert caught.value.errno == errno.ENOENT
-    with pytest.raises(NotADirectoryError):
-        tensorlift.load(write(b"") / "below.pt")
+    below = write(b"") / "below.pt"
+    with pytest.raises((NotADirectoryError, FileNotFoundError)) as usual:  # Windows has the second.
+        below.open()
+    with pytest.raises(usual.type):
+        tensorlift.load(below)
 
 
 @pytest.mark.parametrize(("source", "word"), [(None, "None"), (1.5, "float"), ({}, "dict")])
@@ -152,6 +159,7 @@ def test_writes_still_in_a_buffer_are_seen():
         assert_same(tensorlift.load(file), torch.ones(2))
 
 
+@needs("posix")
 def test_an_open_file_is_not_reopened_by_name(write):
     path = write(saved(sample_state()))
     with path.open("rb") as file:
@@ -254,6 +262,7 @@ def test_a_pipe_as_a_file_object(form):
     assert open_descriptors() == descriptors
 
 
+@needs("linux")
 def test_a_named_pipe_leaves_no_spool_behind(tmp_path, monkeypatch):
     state, path = large_state(), tmp_path / "pipe"
     os.mkfifo(path)
@@ -270,6 +279,7 @@ def test_a_file_cut_during_the_load_is_an_error(write):
 
 
 @pytest.mark.parametrize("form", ["zip", "legacy", "safetensors"])
+@needs("linux")
 def test_a_file_that_is_not_in_the_page_cache(write, form):
     state = large_state()
     path = write(WRITERS[form](state))

@@ -66,7 +66,7 @@ def test_the_temporary_file_has_no_name_and_goes_with_its_tensors(tmp_path, monk
 
 
 @pytest.mark.parametrize("form", WRITERS)
-@needs("leases")
+@needs("guards")
 def test_a_source_of_any_format(write, form):
     net = loaded(write(WRITERS[form]({name: values.clone() for name, values in STATE.items()})))
     tensorlift.offload(net, "source")
@@ -75,7 +75,7 @@ def test_a_source_of_any_format(write, form):
     assert_equals(net, Net())
 
 
-@needs("leases")
+@needs("guards")
 def test_a_source_that_was_cast_and_renamed(write):
     reference = nn.Linear(40, 30)
     path = write(saved({"model": {"fc": reference.state_dict()}}))
@@ -121,7 +121,7 @@ def test_changes_since_the_load_are_kept(net, change):
         assert_equals(net, reference)
 
 
-@needs("leases")
+@needs("guards")
 def test_only_what_differs_from_the_file_stays(write):
     layer = nn.Linear(2, 2)
     state = {"weight": torch.full((2, 2), torch.nan), "bias": torch.zeros(2)}
@@ -155,7 +155,8 @@ FATES = {
 def test_the_model_outlives_its_file(net, path, fate, is_offloaded):
     if is_offloaded:
         tensorlift.offload(net, "source")
-    FATES[fate](path)
+    with contextlib.suppress(PermissionError if os.name == "nt" else ()):  # It refuses the writer.
+        FATES[fate](path)
     tensorlift.restore(net)
     tensorlift.offload(net, "source")
     tensorlift.restore(net)
@@ -171,7 +172,7 @@ def test_a_file_that_a_writer_had_open_does_not_cost_the_model(path):
     assert_equals(net, Net())
 
 
-@needs("leases")
+@needs("guards")
 def test_a_model_without_its_weights_says_so(net):
     tensorlift.offload(net, "source")
     with pytest.raises(tensorlift.Error, match="restore"):
@@ -180,7 +181,7 @@ def test_a_model_without_its_weights_says_so(net):
     assert_runs_like(net, Net())
 
 
-@needs("leases")
+@needs("guards")
 def test_a_part_without_its_weights_says_so(write):
     model = nn.Sequential(nn.Linear(4, 4))
     tensorlift.load_into(model, write(saved(model.state_dict())))
@@ -219,7 +220,7 @@ def test_sparse_and_empty_tensors_survive(net, to):
 @PLACES
 def test_on_device_offloads_again_after_an_error(net, to):
     if to == "source":
-        require("leases")
+        require("guards")
 
     def work():
         with tensorlift.on_device(net):
@@ -283,7 +284,7 @@ def test_a_child_forked_during_a_restore_does_its_own(net, to):
     assert_runs_like(net, Net())
 
 
-@needs("leases")
+@needs("guards")
 def test_any_signal_that_raises_waits_until_the_module_is_whole(net, monkeypatch):
     def job():
         def replace_when_signalled(pairs):

@@ -82,7 +82,7 @@ def test_an_offloaded_module_works_on_the_cpu_and_keeps_its_changes(net, device,
     assert_equals(net, reference, device)
 
 
-@needs("leases")
+@needs("guards")
 def test_source_keeps_what_was_changed_through_data(net, device):
     reference = Net()
     reference.table[-1] = 1
@@ -98,7 +98,7 @@ def test_source_keeps_what_was_changed_through_data(net, device):
 @PLACES
 def test_on_device(net, device, panel, to):
     if to == "source":
-        require("leases")
+        require("guards")
     tensorlift.offload(net, to)
     before = panel.live_bytes
     for _ in range(2):

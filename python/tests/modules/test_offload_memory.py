@@ -50,7 +50,7 @@ def bounded(step, extra_bytes=0):
 
 
 @pytest.mark.kinds("storage", "opaque", "copying")
-@needs("leases")
+@needs("guards")
 def test_a_large_model_goes_through_every_move(source, tmp_path, device, panel):
     want, before = mapped(source), panel.live_bytes
     model = torch.nn.Module()

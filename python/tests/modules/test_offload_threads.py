@@ -154,7 +154,7 @@ def test_random_calls_from_several_threads(write, device, panel, seed):
     assert panel.live_bytes == before
 
 
-@needs("leases")
+@needs("guards")
 def test_the_last_block_to_end_offloads(model):
     tensorlift.offload(model, "source")
     with contextlib.ExitStack() as mine:
@@ -174,7 +174,7 @@ def test_a_block_keeps_a_part_or_a_shared_weight_on_the_device(model, inner):
     assert is_offloaded(model[0])
 
 
-@needs("leases")
+@needs("guards")
 def test_an_offload_waits_for_a_block(model, start_waiting):
     with in_block(model[0]):
         offload = start_waiting(lambda: tensorlift.offload(model, "source"))
@@ -207,7 +207,7 @@ def test_unrelated_modules_do_not_wait_for_each_other(model):
 @PLACES
 def test_each_of_two_modules_gets_the_weight_that_they_share(model, to):
     if to == "source":
-        require("leases")
+        require("guards")
     for each in model:
         tensorlift.offload(each, to)
     for at in (1, 0, 1, 1, 0):
@@ -228,7 +228,7 @@ def test_a_background_restore_does_not_undo_a_change_to_a_shared_weight(model):
     assert model[0][0].weight.unique().tolist() == [7]
 
 
-@needs("leases")
+@needs("guards")
 def test_a_part_that_was_offloaded_first_stays_so(model):
     tensorlift.offload(model[0][1], "source")
     tensorlift.offload(model, "source")
@@ -257,7 +257,7 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES)
-@needs("leases")
+@needs("guards")
 def test_each_use_of_a_module_without_weights_says_so(model, use):
     tensorlift.offload(model, "source")
     with pytest.raises(tensorlift.Error, match="offloaded"):
@@ -280,7 +280,7 @@ def test_each_use_waits_for_a_background_restore(model, to, use):
 
 
 @pytest.mark.filterwarnings("ignore:.*([Dd]ynamo|Graph break)")
-@needs("leases")
+@needs("guards")
 def test_a_compiled_module_is_guarded(model):
     compiled = torch.compile(model, backend="eager")
     for _ in range(2):
@@ -292,7 +292,7 @@ def test_a_compiled_module_is_guarded(model):
         assert compiled(INPUT).equal(OUTPUT)
 
 
-@needs("leases")
+@needs("guards")
 def test_a_parametrized_module_is_not_copied_without_weights(write):
     layer = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))
     tensorlift.load_into(layer, write(saved(layer.state_dict())))
@@ -346,7 +346,7 @@ def test_a_pre_hook_may_restore(model, kind, is_early):
 
 
 @pytest.mark.parametrize("is_in_time", [True, False])
-@needs("leases")
+@needs("guards")
 def test_weight_norm_never_computes_from_absent_weights(write, is_in_time):
     layer = nn.utils.weight_norm(nn.Linear(4, 4))
     tensorlift.load_into(layer, write(saved(layer.state_dict())))
@@ -478,7 +478,7 @@ def test_an_offload_waits_for_holding(model, start_waiting):
     offload.result()
 
 
-@needs("leases")
+@needs("guards")
 def test_a_module_with_many_parameters_is_not_searched_for_each(write, monkeypatch):
     module = nn.ParameterList(torch.ones(1) for _ in range(50))
     tensorlift.load_into(module, write(saved(module.state_dict())))

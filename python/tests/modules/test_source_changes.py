@@ -35,7 +35,7 @@ HARMLESS = {
 
 @pytest.mark.parametrize("form", ["zip", "safetensors"])
 @pytest.mark.parametrize("change", HARMLESS)
-@needs("leases")
+@needs("guards")
 def test_intact_bytes_are_restored_with_and_without_a_lease(write, form, change):
     path = write(contents(form))
     net = offload(loaded(path))
@@ -51,7 +51,7 @@ def test_intact_bytes_are_restored_with_and_without_a_lease(write, form, change)
 
 
 @pytest.mark.parametrize("form", WRITERS)
-@needs("leases")
+@needs("guards")
 def test_other_bytes_under_the_old_date_are_an_error_in_a_child(write, form):
     right, wrong = contents(form), contents(form, 1)
     path = write(right)
@@ -72,7 +72,7 @@ def test_other_bytes_under_the_old_date_are_an_error_in_a_child(write, form):
     assert_equals(net, Net())
 
 
-@needs("leases")
+@needs("guards")
 def test_part_of_a_storage_is_checked_too(write):
     path = write(saved({"weight": torch.arange(9.0)[3:7].view(2, 2)}))
     layer = nn.Linear(2, 2, bias=False)
@@ -103,7 +103,7 @@ def limit_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
 
 
-@needs("leases")
+@needs("guards")
 def test_many_shards_can_be_deleted_under_an_offload(index):
     def job():
         limit_descriptors()
@@ -140,7 +140,7 @@ def test_a_shard_that_is_not_held_open_cannot_change_unnoticed(index, is_replace
     run_forked(job)
 
 
-@needs("leases")
+@needs("guards")
 def test_a_write_to_a_dropped_weight_is_reported(write):
     model = nn.Linear(3, 3)
     tensorlift.load_into(model, write(saved(model.state_dict())))

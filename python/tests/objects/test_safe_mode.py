@@ -63,7 +63,7 @@ def active(write, marker):
 
 
 def ways_to_call(target):
-    function, text = named("os.mkdir"), b"V" + target.encode() + b"\n"
+    function, text = named("os.mkdir"), pickle.dumps(target, 0).partition(b"\n")[0] + b"\n"
     return {
         "REDUCE": call("os.mkdir", target),
         "STACK_GLOBAL": Op(pickle.REDUCE, Op(pickle.STACK_GLOBAL, "os", "mkdir"), (target,)),

@@ -30,6 +30,7 @@ def assert_is_sample(data):
 
 
 @BOTH
+@needs("posix")
 def test_open_handles_and_hard_links_see_the_result(tmp_path, context):
     with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
         os.pwrite(file.fileno(), LONG, 0)
@@ -43,6 +44,7 @@ def test_open_handles_and_hard_links_see_the_result(tmp_path, context):
 @pytest.mark.parametrize("spelling", ["/proc/self/fd/{}", "/dev/fd/{}", "link"])
 @pytest.mark.parametrize("is_deleted", [False, True])
 @pytest.mark.parametrize("saver", ["torch", "patch", "tensorlift"])
+@needs("linux")
 def test_a_path_that_names_a_descriptor(write, tmp_path, spelling, is_deleted, saver):
     with write(LONG).open("r+b") as file:
         if is_deleted:
@@ -63,6 +65,7 @@ def test_a_failed_save_leaves_a_descriptors_file(write):
         assert file.read() == OLD
 
 
+@needs("posix")
 def test_a_pipe(tmp_path):
     with (
         (tmp_path / "piped").open("wb") as piped,

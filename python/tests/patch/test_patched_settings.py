@@ -24,6 +24,7 @@ from support.assemble import (
 from support.common import HANG_SECONDS, sample_state, torch_load
 from support.compare import assert_same
 from support.models import registered
+from support.system import needs
 from torch._subclasses import FakeTensorMode
 
 import tensorlift
@@ -45,6 +46,7 @@ def assert_is_ours(write, **options):
         torch_load(write(flipped(saved(state), state["head"])), **options)
 
 
+@needs("posix")
 def test_a_shared_mapping_takes_writes_to_the_file(write):
     def run():
         path = str(write(saved(torch.zeros(5000))))

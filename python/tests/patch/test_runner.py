@@ -1,6 +1,7 @@
 """python -m tensorlift."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -27,22 +28,24 @@ def run(folder, *arguments):
 
 @pytest.mark.parametrize("form", ["script", "module", "command"])
 def test_a_program_runs_as_under_python(tmp_path, write, monkeypatch, form):
+    control = "\x1b" if os.name == "posix" else "\x9b"  # Windows allows only the second in a name.
     folder = "." if form == "module" else "bin"
     write(PROGRAM.encode(), f"{folder}/program.py").chmod(0o755)
     write(b"", f"{folder}/neighbour.py")
-    write(retagged(saved(torch.zeros(MIB)), "cuda:0"), "m\x1b.pt")
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    write(retagged(saved(torch.zeros(MIB)), "cuda:0"), f"m{control}.pt")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    monkeypatch.setenv("PATHEXT", ".py")
     program = {"script": ["bin/program.py"], "module": ["-m", "program"], "command": ["program.py"]}
     own = ["--device", "x", "-m", "--", "--report"]
 
-    result = run(tmp_path, "--device", "cpu", "--report", *program[form], "m\x1b.pt", *own)
+    result = run(tmp_path, "--device", "cpu", "--report", *program[form], f"m{control}.pt", *own)
 
     assert result.returncode == 3, result.stderr
     assert json.loads(result.stdout) == ["__main__", own, "cpu"]
     assert re.search(r"load m\S+\.pt: 4\.0 MiB to cpu in [\d.]+ s, [\d.]+ GB/s", result.stderr)
     assert "save copy.pt: 4.0 MiB" in result.stderr
     assert re.search(r"peak host RAM: [\d,.]+ MiB", result.stderr)
-    assert "\x1b" not in result.stderr
+    assert control not in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import threading
 import torch
 
 from support.common import MIB, anonymous_bytes
+from support.system import require
 
 SHAPES = {"embed": (8192, 4096), **{f"layer{index}": (1024, 4096) for index in range(8)}}
 MODEL_BYTES = 256 * MIB
@@ -60,6 +61,7 @@ class HostGauge:
     """Samples RssAnon while its block runs. `rise_bytes` is how far it rose."""
 
     def __enter__(self):
+        require("linux")
         ctypes.CDLL(None).malloc_trim(0)  # Freed memory that is still resident would hide a rise.
         self.rise_bytes = 0
         self._done = threading.Event()

@@ -13,6 +13,7 @@ _FEATURES = {
     "linux": (sys.platform == "linux", "Linux's /proc, or a helper that is built only there"),
     "links": (os.name == "posix", "symbolic links, which Wine lacks and Windows must allow"),
     "additions": (_native.PLATFORM == "linux", "what the build for Linux adds to the POSIX layer"),
+    "guards": (_native.PLATFORM in ("linux", "windows"), "a way to keep a file from its writers"),
     "leases": (_native.PLATFORM == "linux", "file leases, which only the build for Linux has"),
 }
 

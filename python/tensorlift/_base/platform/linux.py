@@ -5,6 +5,7 @@ import stat
 from typing import IO
 
 from .posix import (
+    FOLDER_ERROR,
     MESSAGE_ENCODING,
     OUT_OF_MEMORY_TEXT,
     copy_ownership,
@@ -14,6 +15,7 @@ from .posix import (
 )
 
 __all__ = [
+    "FOLDER_ERROR",
     "MESSAGE_ENCODING",
     "OUT_OF_MEMORY_TEXT",
     "copy_ownership",
