@@ -5,7 +5,11 @@ set(CMAKE_OSX_DEPLOYMENT_TARGET 14.0 CACHE STRING "The oldest macOS to build for
 
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
-project(tensorlift VERSION ${version} LANGUAGES C CXX)
+project(tensorlift VERSION ${version} LANGUAGES NONE)
+if(SKBUILD)
+  include(cmake/Compiler.cmake)
+endif()
+enable_language(C CXX)
 
 option(TENSORLIFT_CLI "Build the command-line tool" ON)
 option(TENSORLIFT_PYTHON "Build the Python extension" OFF)

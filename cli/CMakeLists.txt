@@ -1,4 +1,4 @@
-add_executable(tensorlift_cli commands.cpp main.cpp output.cpp)
+add_executable(tensorlift_cli commands.cpp interruption.cpp main.cpp output.cpp)
 if(WIN32)
   target_sources(tensorlift_cli PRIVATE entry_windows.cpp)
   target_link_options(tensorlift_cli PRIVATE $<$<BOOL:${MINGW}>:-municode>)

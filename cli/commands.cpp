@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "formats/folder.h"
 #include "formats/sharded/names.h"
+#include "interruption.h"
 #include "output.h"
 #include "platform/path.h"
 #include "platform/process.h"
@@ -221,9 +222,11 @@ void convert(const Arguments& arguments) {
   if (!arguments.max_shard_size.empty())
     options.max_shard_bytes = parse_size(arguments.max_shard_size);
   const Converted converted = [&] {
+    const Checkpoint checkpoint = open_checkpoint(arguments);
+    const Interruption interruption;  // Where new files have names, they must be removed.
     ProgressBar bar;
-    options.transfer.progress = bar.callback();
-    return open_checkpoint(arguments).convert(path_from_text(arguments.output), options);
+    options.transfer.progress = Interruption::cancelling(bar.callback());
+    return checkpoint.convert(path_from_text(arguments.output), options);
   }();
   warn_of_overflow(converted.overflowed, arguments);
   warn_if_outranked(path_from_text(arguments.output), converted);

@@ -1,5 +1,5 @@
 # The releases that a build fetches where the system lacks a library, and how it fetches them.
-set(TENSORLIFT_SOURCES "$ENV{TENSORLIFT_SOURCES}" CACHE PATH
+set(TENSORLIFT_SOURCES "" CACHE PATH
     "Local copies of the pinned releases, each as NAME-VERSION.tar.gz or unpacked as NAME-VERSION")
 
 # Each has a version, a URL, a SHA-256, and its package for apt-get, dnf, Homebrew and vcpkg.
@@ -62,8 +62,12 @@ function(tensorlift_fetch name result)
   list(GET pinned_${name} 0 version)
   list(GET pinned_${name} 1 url)
   list(GET pinned_${name} 2 wanted)
-  if(NOT TENSORLIFT_SOURCES) # The cache keeps the empty value of a run that failed.
+  if(NOT TENSORLIFT_SOURCES)
     set(TENSORLIFT_SOURCES "$ENV{TENSORLIFT_SOURCES}")
+  endif()
+  if(TENSORLIFT_SOURCES AND NOT (IS_ABSOLUTE "${TENSORLIFT_SOURCES}" AND
+                                 IS_DIRECTORY "${TENSORLIFT_SOURCES}"))
+    message(FATAL_ERROR "TENSORLIFT_SOURCES is not the absolute path of a folder: ${TENSORLIFT_SOURCES}")
   endif()
   file(TO_CMAKE_PATH "${TENSORLIFT_SOURCES}/${name}-${version}" local)
   if(TENSORLIFT_SOURCES AND IS_DIRECTORY ${local})
@@ -84,6 +88,9 @@ function(tensorlift_fetch name result)
     file(DOWNLOAD ${url} ${archive} STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 30)
     list(POP_FRONT status code reason)
     if(NOT code EQUAL 0)
+      if(TENSORLIFT_SOURCES)
+        string(APPEND reason ". There is no copy at ${local}.tar.gz")
+      endif()
       tensorlift_fail_without(${name} "could not fetch it: ${reason}")
     endif()
   endif()

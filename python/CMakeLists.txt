@@ -5,8 +5,12 @@ set(TENSORLIFT_STUB "" CACHE FILEPATH "In a cross build, the _native.pyi of anot
 if(TENSORLIFT_TARGET_PYTHON OR (WIN32 AND NOT CMAKE_HOST_WIN32))
   include(cross.cmake)
 else()
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module
                OPTIONAL_COMPONENTS Development.SABIModule)
+  if(NOT Python_FOUND)
+    message(FATAL_ERROR "tensorlift needs Python 3.10 or later, with its headers. On Linux those "
+                        "are a package of their own, such as python3-dev or python3-devel.")
+  endif()
 endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -40,8 +44,9 @@ if(TENSORLIFT_STUB)
   configure_file(${TENSORLIFT_STUB} _native.pyi COPYONLY)
 elseif(NOT CMAKE_CROSSCOMPILING OR "${CMAKE_SYSTEM_NAME} ${CMAKE_SYSTEM_PROCESSOR}" STREQUAL
                                    "${CMAKE_HOST_SYSTEM_NAME} ${CMAKE_HOST_SYSTEM_PROCESSOR}")
-  # It is made by importing the module.
-  nanobind_add_stub(native_stub MODULE _native OUTPUT _native.pyi
-                    PYTHON_PATH $<TARGET_FILE_DIR:_native> DEPENDS _native)
+  # It is made by importing the module. nanobind_add_stub fails in a path that has parentheses.
+  add_custom_command(OUTPUT _native.pyi DEPENDS _native VERBATIM COMMAND ${Python_EXECUTABLE}
+    ${NB_DIR}/stubgen.py -q -i $<TARGET_FILE_DIR:_native> -m _native -o _native.pyi)
+  add_custom_target(native_stub ALL DEPENDS _native.pyi)
   add_dependencies(tensorlift_python native_stub)
 endif()

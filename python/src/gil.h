@@ -18,10 +18,19 @@ namespace tensorlift::python {
   for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
-// The same for a thread that Python ends in another library, as it does one that is allocating or
-// freeing a tensor in torch. There the unwinding meets a destructor, which calls `std::terminate`.
-// The thread that runs the interpreter's exit calls this, before that exit ends any other.
-void trap_exit_in_other_libraries();
+// Windows ends such a thread without unwinding, and frees its stack, which the workers of its load
+// are still using. So there a thread must not want the GIL once Python has begun to end threads.
+// While one of these lives, it may: the exit waits a moment for it. Later, the constructor sleeps.
+class ExitDelay {
+ public:
+  ExitDelay();
+  ExitDelay(const ExitDelay&) = delete;
+  ExitDelay& operator=(const ExitDelay&) = delete;
+  ~ExitDelay();
+};
+
+// Registers what the interpreter's exit must do for this file.
+void prepare_for_exit();
 
 class ExitTrap {
  public:
@@ -69,6 +78,8 @@ auto without_gil(const Work& work) {
 
 template <class Work>
 auto with_gil(const Work& work) {
+  const ExitDelay delay;
+
   struct Held {
     PyGILState_STATE state = trapping_exit([] { return PyGILState_Ensure(); });
 

@@ -74,7 +74,7 @@ NB_MODULE(_native, module) {
   using namespace tensorlift::python;
   // Daemon threads and tracebacks can hold objects past the interpreter's end. That is no leak.
   nb::set_leak_warnings(false);
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(&trap_exit_in_other_libraries));
+  prepare_for_exit();
   bind_errors();
   bind_basics(module);
   bind_dtypes(module);

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._base import interpreter as _interpreter
 from ._base.adapters import adapters
 from ._base.cache import empty_cache
 from ._base.errors import (
@@ -79,9 +80,10 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _NEEDS_TORCH:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        _interpreter.require_torch(f"tensorlift.{name}")
         module = importlib.import_module(_NEEDS_TORCH[name], __name__)
         globals()[name] = module if name == "jit" else getattr(module, name)
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *(__all__ if _interpreter.has_torch() else ())})

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from types import FrameType
 
 from .. import _native
-from .platform import system
 
 _FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep  # The package's.
 
@@ -73,10 +72,7 @@ def from_native(kind: str, message: str, errno: int) -> Exception:
 
 def first_line(error: BaseException) -> str:
     """Another library's error, fit to quote: it may repeat text from the file."""
-    text = str(error)
-    if isinstance(error, UnicodeDecodeError):  # The real message, in the system's language.
-        text = error.object.decode(system.MESSAGE_ENCODING, "replace")
-    return _native.printable(text.strip().partition("\n")[0][:300])
+    return _native.printable(str(error).strip().partition("\n")[0][:300])
 
 
 def tensor_label(name: str) -> str:

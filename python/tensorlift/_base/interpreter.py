@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.util
 import os
 import signal
 import sys
@@ -62,3 +63,16 @@ def _raise_signals(numbers: list[int]) -> None:
     with contextlib.ExitStack() as stack:  # All of them, although the first may raise.
         for number in reversed(dict.fromkeys(numbers)):
             stack.callback(signal.raise_signal, number)
+
+
+def has_torch() -> bool:
+    return sys.modules.get("torch") is not None or importlib.util.find_spec("torch") is not None
+
+
+def require_torch(what: str) -> None:
+    if not has_torch():
+        raise ModuleNotFoundError(
+            f'{what} needs torch: pip install "tensorlift[torch]". Without it, there are the '
+            'command and safe_open(..., framework="numpy").',
+            name="torch",
+        )

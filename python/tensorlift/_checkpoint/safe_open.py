@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from .. import _native
 from .._base.background import Background
 from .._base.errors import ArgumentError, UnsupportedError, release_frames, tensor_label
+from .._base.interpreter import require_torch
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings, make_settings
 from .._io.sources import FileLike, OpenedCheckpoint, StorageOptions
@@ -207,6 +208,7 @@ class safe_open:
     def _torch_reader(
         self, checkpoint: _native.Checkpoint, device: Any, settings: Settings
     ) -> _Reader:
+        require_torch('framework="pt"')
         from .torch_reader import TorchReader
 
         return TorchReader(checkpoint, device, settings)

@@ -6,8 +6,8 @@ from collections import Counter
 
 import torch
 
-from .._base.errors import DeviceUnavailableError, first_line, warn
-from .failures import DEVICE_ERRORS
+from .._base.errors import DeviceUnavailableError, warn
+from .failures import DEVICE_ERRORS, device_text
 
 _MOST_QUEUED_BYTES = 16 << 20
 _queued_bytes = Counter[torch.device]()
@@ -46,7 +46,7 @@ def open_adapter(index: int | None) -> torch.device:
 
 
 def _not_started(error: Exception) -> DeviceUnavailableError:
-    return DeviceUnavailableError(f"DirectML did not start ({first_line(error)})")
+    return DeviceUnavailableError(f"DirectML did not start ({device_text(error)})")
 
 
 def note_upload(device: torch.device, size_bytes: int) -> None:

@@ -14,8 +14,15 @@ class _TorchOutOfMemoryError(OutOfMemoryError, torch.cuda.OutOfMemoryError):
     """Also caught by code that waits for torch's own error."""
 
 
+def device_text(error: Exception) -> str:
+    """What a device said, fit to quote."""
+    if isinstance(error, UnicodeDecodeError):
+        error = RuntimeError(error.object.decode(system.MESSAGE_ENCODING, "replace"))
+    return first_line(error)
+
+
 def device_failure(label: str, device: torch.device, error: Exception) -> Error:
-    text = first_line(error)
+    text = device_text(error)
     # Only CUDA has an exception type for it; the others say it in words.
     signs = (
         "out of memory",

@@ -7,10 +7,10 @@ from typing import TypeAlias
 import torch
 
 from .. import _native
-from .._base.errors import ArgumentError, DeviceUnavailableError, first_line
+from .._base.errors import ArgumentError, DeviceUnavailableError
 from .._compat.queries import privateuse1_name
 from . import directml
-from .failures import DEVICE_ERRORS
+from .failures import DEVICE_ERRORS, device_text
 
 DeviceLike: TypeAlias = str | int | torch.device
 
@@ -128,7 +128,7 @@ def _open(name: str) -> torch.device:
     try:
         found = torch.empty(0, dtype=torch.float32, device=wanted).device
     except (*DEVICE_ERRORS, ImportError, AssertionError) as error:
-        raise DeviceUnavailableError(f"torch cannot use it ({first_line(error)})") from error
+        raise DeviceUnavailableError(f"torch cannot use it ({device_text(error)})") from error
     if found.type != wanted.type or index not in (None, found.index or 0):
         raise DeviceUnavailableError(f"torch puts its tensors on {found}")
     return found

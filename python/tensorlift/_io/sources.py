@@ -1,5 +1,6 @@
 """Opens a checkpoint from a path or a file object."""
 
+import functools
 import io
 import os
 import re
@@ -9,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any, TypeAlias
 
 from .. import _native
-from .._base.errors import ArgumentError
+from .._base.errors import ArgumentError, Error
 from .._base.platform import system
 from .redaction import public_name
 from .remote import open_url
@@ -17,6 +18,9 @@ from .store import is_url, resembles_url
 
 FileLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes]
 StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+
+Reopen: TypeAlias = Callable[[], _native.Checkpoint | None]  # None if the file is gone.
 
 
 class OpenedCheckpoint:
@@ -32,14 +36,18 @@ class OpenedCheckpoint:
         if not isinstance(variant, str | None):
             raise TypeError(f'variant is text such as "fp16", not {variant!r}')
         self._stream: tuple[Any, int] | None = None
-        self.is_file = isinstance(f, str | bytes | os.PathLike) or _is_plain_file(f)
+        self._reopen: Reopen | None = None
+        self._is_file = isinstance(f, str | bytes | os.PathLike) or _is_plain_file(f)
         if isinstance(f, str) and is_url(f):
-            self.is_file = False
+            self._is_file = False
             self.checkpoint = open_url(f, storage_options, verify, variant)
         elif storage_options:
             raise ArgumentError("storage_options is for a URL")
         elif isinstance(f, str | bytes | os.PathLike):
             self.checkpoint = _open_path(os.fsdecode(f), verify, variant)
+            if not system.CAN_REPLACE_OPEN_FILES:
+                path = os.path.abspath(os.fsdecode(f))
+                self._reopen = functools.partial(_open_again, path, verify, variant)
         elif variant:
             raise ArgumentError(f"{name_of(f)}: a variant needs the path of a folder")
         elif isinstance(f, io.TextIOBase):
@@ -53,10 +61,28 @@ class OpenedCheckpoint:
             self._stream = f, start
             self.checkpoint = _open_seekable(f, start, verify)
 
+    def way_back(self) -> Reopen | None:
+        """For reading it again much later. None for a stream, which cannot be.
+
+        It holds the file open, which outlasts a deletion, except where that would make the
+        program's own `os.replace` fail.
+        """
+        if not (self._is_file and system.CAN_REPLACE_OPEN_FILES):
+            return self._reopen
+        checkpoint = self.checkpoint
+        return lambda: checkpoint
+
     def finish(self) -> None:
         if self._stream is not None:
             stream, start = self._stream
             stream.seek(start + self.checkpoint.end_offset)
+
+
+def _open_again(path: str, verify: bool, variant: str | None) -> _native.Checkpoint | None:
+    try:
+        return _open_path(path, verify, variant)
+    except (OSError, Error):
+        return None
 
 
 def _open_path(path: str, verify: bool, variant: str | None) -> _native.Checkpoint:

@@ -149,10 +149,11 @@ def _route_to(checkpoint: _native.Checkpoint, device: DeviceLike) -> Route:
 
 def _record_origins(module: torch.nn.Module, filler: Filler, opened: OpenedCheckpoint) -> None:
     """A stream cannot be read again, and nor can what a hook computed."""
+    reopen = opened.way_back()
     origins.record(
         module,
         {
-            key: origins.Origin(opened.checkpoint, name) if name and opened.is_file else None
+            key: origins.Origin(reopen, name) if name and reopen else None
             for key, (_, name) in filler.filled.items()
         },
     )

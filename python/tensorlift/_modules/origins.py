@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import torch
 
-from .. import _native
 from .._compat import private
+from .._io.sources import Reopen
 
 
 class Origin(NamedTuple):
-    checkpoint: _native.Checkpoint  # Holds the file open.
+    reopen: Reopen
     name: str
 
 

@@ -10,6 +10,7 @@ from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._checkpoint.fill import fill_tensors, find_unchanged
 from .._devices.failures import TRANSFER_ERRORS, device_failure
+from .._io.sources import Reopen
 from .._transfer.storage_groups import group_by_storage
 from .._transfer.tensors import NamedTensors, Replacements, is_plain
 from . import origins
@@ -47,7 +48,7 @@ def find_reloadable(
     known = origins.look_up(module)
     if not known:
         raise ArgumentError('to="source" needs a module that tensorlift.load_into has filled')
-    candidates: dict[_native.Checkpoint, list[tuple[str, torch.Tensor]]] = {}
+    candidates: dict[Reopen, list[tuple[str, torch.Tensor]]] = {}
     for group in group_by_storage(item for item in named if is_plain(item[1])):
         tensor = group.tensors[0]
         origin = known.get(id(tensor))
@@ -58,17 +59,20 @@ def find_reloadable(
             and tensor.is_leaf
             and tensor.grad is None
         ):
-            candidates.setdefault(origin.checkpoint, []).append((origin.name, tensor))
+            candidates.setdefault(origin.reopen, []).append((origin.name, tensor))
 
     groups = (_matching(*item, _verifying(settings), meter) for item in candidates.items())
     return [group for group in groups if group is not None]
 
 
 def _matching(
-    checkpoint: _native.Checkpoint, named: NamedTensors, settings: Settings, meter: ProgressMeter
+    reopen: Reopen, named: NamedTensors, settings: Settings, meter: ProgressMeter
 ) -> Reloadable | None:
+    if (checkpoint := reopen()) is None:
+        return None
     try:
-        names = list(dict.fromkeys(name for name, _ in named))
+        present = {saved.name for saved in checkpoint.tensors()}  # It may be another file by now.
+        names = list(dict.fromkeys(name for name, _ in named if name in present))
         snapshot = checkpoint.snapshot(names, settings.host_budget)
         shapes = {saved.name: saved.shape for saved in snapshot.tensors()}
         members = [(name, tensor) for name, tensor in named if shapes.get(name) == tensor.shape]

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._base.errors import CorruptError, LimitError, UnsupportedError, first_line
+from .._base.errors import CorruptError, LimitError, UnsupportedError
 from .._base.strides import Geometry, reach
 from .._compat import private
 from .._compat.queries import validates_sparse
 from .._devices import directml
 from .._devices.dtypes import TORCH_DTYPES, is_cast_source
-from .._devices.failures import DEVICE_ERRORS
+from .._devices.failures import DEVICE_ERRORS, device_text
 from .._devices.memory import on_storage
 from .._devices.routes import HOST, route_for
 from .._transfer.copy_out import host_copy
@@ -186,7 +186,7 @@ class Rebuilder:
         try:
             yield
         except (*DEVICE_ERRORS, AttributeError) as error:
-            label, reason = self.views.label(part), first_line(error)
+            label, reason = self.views.label(part), device_text(error)
             if on_cpu:
                 raise CorruptError(f"{label}: this {kind} tensor is malformed: {reason}") from error
             raise UnsupportedError(

@@ -80,8 +80,15 @@ def test_a_failure_names_the_remedy_of_the_platform(fetch, release, host, remedy
     message = fetch(f"-DHOST={host}", status=1)
     assert remedy in message
     assert "TENSORLIFT_SOURCES" in message
+    assert "my copies/fmt-1.0.tar.gz" in message
     assert "apt-get" not in message
 
 
 def test_fetching_can_be_forbidden(fetch):
     assert "forbids" in fetch("-DTENSORLIFT_LIBRARIES=system", status=1)
+
+
+@pytest.mark.parametrize("folder", [".", "/absent"])
+def test_a_wrong_folder_of_copies_is_not_ignored(fetch, monkeypatch, folder):
+    monkeypatch.setenv("TENSORLIFT_SOURCES", folder)
+    assert f"absolute path of a folder: {folder}" in fetch(status=1)

@@ -4,12 +4,14 @@ import contextlib
 import json
 import os
 import shutil
+import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from support.assemble import saved
-from support.common import run_cli
+from support.common import CLI, run_cli
 from support.system import has, needs
 
 import tensorlift
@@ -190,3 +192,17 @@ def test_a_load_beside_a_convert_gets_one_model_or_an_error(convert, out):
                 assert len(values(out.parent)) == 1
     assert len(writing.result()) == 6
     assert values(out.parent) == {7}
+
+
+@needs("posix")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interruption_leaves_one_model_and_no_hidden_file(convert, write, out, name):
+    convert(out, 1, 1)
+    source = write(saved({f"w{at}": torch.full((4,), 2.0) for at in range(2000)}))
+    number = signal.Signals[name]
+    with subprocess.Popen([CLI, "convert", source, out, "--max-shard-size", "16"]) as child:
+        while child.poll() is None and len(os.listdir(out.parent)) == 1:
+            pass  # Past 256 shards, new files have names on every system.
+        child.send_signal(number)
+    assert child.returncode in (-number, 0)
+    assert sorted(os.listdir(out.parent)) in (names(1), names(2000))

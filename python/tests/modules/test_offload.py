@@ -301,3 +301,11 @@ def test_any_signal_that_raises_waits_until_the_module_is_whole(net, monkeypatch
         assert_equals(net, Net())
 
     run_forked(job)
+
+
+@pytest.mark.parametrize("other", [{"unrelated": torch.ones(1)}, dict(Net(1).state_dict()), b"no"])
+def test_a_program_can_replace_the_file_that_it_resumed_from(net, path, write, other):
+    os.replace(write(other if isinstance(other, bytes) else saved(other), "next.pt"), path)
+    tensorlift.offload(net, "source")
+    tensorlift.restore(net)
+    assert_equals(net, Net())

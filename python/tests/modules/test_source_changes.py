@@ -9,7 +9,7 @@ from support.assemble import WRITERS, as_safetensors, saved
 from support.common import run_forked
 from support.net import Net, assert_equals
 from support.offloading import loaded
-from support.system import needs
+from support.system import needs, require
 from torch import nn
 
 import tensorlift
@@ -37,6 +37,8 @@ HARMLESS = {
 @pytest.mark.parametrize("change", HARMLESS)
 @needs("guards")
 def test_intact_bytes_are_restored_with_and_without_a_lease(write, form, change):
+    if change == "the same bytes":
+        require("leases")
     path = write(contents(form))
     net = offload(loaded(path))
 

@@ -75,3 +75,35 @@ print(file.get_tensors()["step"], "torch" in sys.modules)
 """
     path = written(tmp_path / "model.pt")
     assert output_of(sys.executable, "-c", program, path) == f"{1 << 40} False\n"
+
+
+def test_a_process_ends_cleanly_while_daemon_threads_read(tmp_path):
+    program = """
+import sys, threading, time, tensorlift
+def repeat():
+    while True:
+        list(tensorlift.safe_open(sys.argv[1], "numpy").tensors())
+for _ in range(6):
+    threading.Thread(target=repeat, daemon=True).start()
+time.sleep(0.5)
+"""
+    state = {str(at): numpy.zeros(8 << 20, "uint8") for at in range(12)}
+    path = written(tmp_path / "model.pt", as_zip(state))
+    for _ in range(3):
+        assert output_of(sys.executable, "-c", program, path) == ""
+
+
+def test_without_torch_the_package_has_help_and_says_what_needs_it(tmp_path):
+    program = """
+import pydoc, sys
+sys.modules["torch"] = None
+import tensorlift
+assert "safe_open" in pydoc.render_doc(tensorlift)
+for use in (lambda: tensorlift.load, lambda: tensorlift.safe_open(sys.argv[1])):
+    try:
+        use()
+    except ModuleNotFoundError as error:
+        print(error.name, "tensorlift[torch]" in str(error))
+"""
+    path = written(tmp_path / "model.pt")
+    assert output_of(sys.executable, "-c", program, path) == "torch True\n" * 2

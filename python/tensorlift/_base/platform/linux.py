@@ -5,6 +5,7 @@ import stat
 from typing import IO
 
 from .posix import (
+    CAN_REPLACE_OPEN_FILES,
     FOLDER_ERROR,
     MESSAGE_ENCODING,
     OUT_OF_MEMORY_TEXT,
@@ -15,6 +16,7 @@ from .posix import (
 )
 
 __all__ = [
+    "CAN_REPLACE_OPEN_FILES",
     "FOLDER_ERROR",
     "MESSAGE_ENCODING",
     "OUT_OF_MEMORY_TEXT",

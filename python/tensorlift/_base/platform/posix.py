@@ -9,6 +9,7 @@ from typing import IO
 
 from ... import _native
 
+CAN_REPLACE_OPEN_FILES = True
 FOLDER_ERROR = IsADirectoryError  # What `open` raises for one.
 MESSAGE_ENCODING = "utf-8"  # Of what the system says in the user's language.
 OUT_OF_MEMORY_TEXT = os.strerror(errno.ENOMEM)

@@ -9,6 +9,7 @@ from typing import IO
 
 assert sys.platform == "win32"  # Tells mypy to check this file only for Windows.
 
+CAN_REPLACE_OPEN_FILES = False
 FOLDER_ERROR = PermissionError
 MESSAGE_ENCODING = "mbcs"
 OUT_OF_MEMORY_TEXT = ctypes.FormatError(14)  # E_OUTOFMEMORY has the text of this code.

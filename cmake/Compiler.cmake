@@ -1,0 +1,20 @@
+# Says how to get a compiler, where there is none. It runs before the languages are enabled.
+include(CheckLanguage)
+if(NOT DEFINED CMAKE_CXX_COMPILER)
+  check_language(CXX)
+  set(found ${CMAKE_CXX_COMPILER})
+  # The check forgets any flags in CXX, so the choice itself is left to CMake.
+  unset(CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)
+  if(NOT found)
+    if(CMAKE_HOST_WIN32)
+      set(remedy "Visual Studio 2022's Build Tools, with \"Desktop development with C++\"")
+    elseif(CMAKE_HOST_APPLE)
+      set(remedy "Xcode's, with `xcode-select --install`")
+    else()
+      set(remedy "GCC 12 or later, as with `apt-get install g++` or `dnf install gcc-c++`")
+    endif()
+    message(FATAL_ERROR "tensorlift needs a C++20 compiler. Install ${remedy}, or name yours in the "
+            "environment variables CC and CXX. A wheel needs no build: see the README.")
+  endif()
+endif()
