@@ -22,12 +22,12 @@ from .._compat.callers import is_fully_shard
 from .._compat.queries import is_dtensor
 from .._transfer.tensors import is_wrapper
 from .filler import Filler
-from .matching import copies_plainly, entries_for, is_torchs_own, state_tensors
+from .matching import copies_plainly, entries_for, is_torchs_own
 from .mismatch import check_fit, some_names
 from .saved_state import SavedState
 from .swap import plain_mode, replace_all
 from .unread import UnreadTensors
-from .walk import tensors_in
+from .walk import state_tensors, tensors_in
 
 _COPIES = {"copy_", "module_load"}
 # The answers to these are the same before a tensor has its values, and after.

@@ -20,6 +20,7 @@ from .._devices.routes import route_for
 from .._transfer.host_memory import InRam
 from .._transfer.moves import to_device, to_host
 from .._transfer.tensors import Replacements, is_plain, is_wrapper
+from .device_map import DeviceMap
 from .dtensor import MeshRanks
 from .mismatch import wrong_shape
 from .saved_state import SavedState, saved_bytes
@@ -33,11 +34,16 @@ class Wanted:
     """Where the module's tensors are to be, and as what."""
 
     route: Route | None  # None leaves each where it is.
+    device_map: DeviceMap | None  # It wins over `route`.
     route_of_meta: Route
     dtype: torch.dtype | None
 
+    def given_route(self, tensor: torch.Tensor) -> Route | None:
+        return (self.device_map and self.device_map.route_of(tensor)) or self.route
+
     def route_of(self, tensor: torch.Tensor) -> Route:
-        return self.route or (self.route_of_meta if tensor.is_meta else route_for(tensor.device))
+        given = self.given_route(tensor)
+        return given or (self.route_of_meta if tensor.is_meta else route_for(tensor.device))
 
     def dtype_of(
         self, tensor: torch.Tensor, entry: _native.TensorInfo | None, route: Route
@@ -90,8 +96,9 @@ class Filler:
         checkpoint, ranks, meter = self._saved.checkpoint, self.ranks, self._meter
         with plain_mode(), ranks.failing_together():
             pairs, destinations, copies = self._prepare(queued)
-            if self.wanted.route is not None and (is_last or not self._has_flushed):
-                pairs += self._move_the_rest(self.wanted.route, {id(t) for t, _ in queued})
+            is_moving = self.wanted.route is not None or self.wanted.device_map is not None
+            if is_moving and (is_last or not self._has_flushed):
+                pairs += self._move_the_rest({id(tensor) for tensor, _ in queued})
         self.expect(source for _, source in queued if not isinstance(source, torch.Tensor))
         targets = [tensor for _, tensor in destinations] + [tensor for tensor, _ in copies]
         with torch.inference_mode(any(each.is_inference() for each in targets)), torch.no_grad():
@@ -187,14 +194,16 @@ class Filler:
             value = value.to(dtype, copy=True)
         return to_device([(label, value)], route, None, self._settings, ProgressMeter())[0][1]
 
-    def _move_the_rest(self, route: Route, queued: set[int]) -> Replacements:
-        rest = {
-            id(tensor): (name, tensor)
-            for name, tensor in named_tensors(self._module)
-            if id(tensor) not in queued
-            and not (tensor.is_meta or is_dtensor(tensor) or torch.nn.parameter.is_lazy(tensor))
-            and tensor.device != route.device
-        }
+    def _move_the_rest(self, queued: set[int]) -> Replacements:
+        by_route: dict[Route, dict[int, tuple[str, torch.Tensor]]] = {}
+        for name, tensor in named_tensors(self._module):
+            stays = tensor.is_meta or is_dtensor(tensor) or torch.nn.parameter.is_lazy(tensor)
+            route = None if stays or id(tensor) in queued else self.wanted.given_route(tensor)
+            if route is not None and tensor.device != route.device:
+                by_route.setdefault(route, {})[id(tensor)] = name, tensor
+        return [pair for route, rest in by_route.items() for pair in self._move(route, rest)]
+
+    def _move(self, route: Route, rest: dict[int, tuple[str, torch.Tensor]]) -> Replacements:
         wrappers = [rest.pop(key) for key, (_, tensor) in list(rest.items()) if is_wrapper(tensor)]
         settings, meter = self._settings, ProgressMeter()
         elsewhere = [item for item in rest.values() if not item[1].is_cpu]

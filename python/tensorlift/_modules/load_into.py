@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 import torch
@@ -19,6 +19,7 @@ from .._devices.routes import HOST
 from .._io.sources import FileLike, OpenedCheckpoint, StorageOptions
 from .._transfer.placement import Placement
 from . import origins
+from .device_map import DeviceMap
 from .driving import drive
 from .dtensor import MeshRanks
 from .filler import Filler, Wanted
@@ -56,6 +57,7 @@ def load_into(
     progress: Progress = None,
     storage_options: StorageOptions = None,
     variant: str | None = None,
+    device_map: Mapping[str, DeviceLike] | None = None,
 ) -> IncompatibleKeys:
     """Streams a checkpoint into a module's parameters and buffers, which keep their identity.
 
@@ -75,6 +77,8 @@ def load_into(
         rename: From the file's names to the module's: a dict of names or dotted prefixes, or a
             function, which returns None to skip a tensor.
         host_budget, verify, progress, storage_options, variant: As for `load`.
+        device_map: From the module's names or dotted prefixes to devices. The longest match wins,
+            and what none matches follows `device`.
 
     Example:
         >>> torch.save({"net": torch.nn.Linear(2, 3).state_dict(), "epoch": 3}, "train.pt")
@@ -95,7 +99,8 @@ def load_into(
                 settings = make_settings(host_budget, verify, dtype)
                 opened = OpenedCheckpoint(f, settings.verify, storage_options, variant)
                 checkpoint = opened.checkpoint
-                wanted = _wanted(checkpoint, ranks, device, settings)
+                by_name = _device_map(module, checkpoint, ranks, device_map)
+                wanted = _wanted(checkpoint, ranks, device, by_name, settings)
                 settings = dataclasses.replace(settings, cast=None)
                 saved = SavedState(checkpoint, key, rename, settings)
                 meter = stack.enter_context(track_progress(progress, checkpoint.name))
@@ -130,13 +135,31 @@ def _refuse_accelerate_offload(module: torch.nn.Module) -> None:
 
 
 def _wanted(
-    checkpoint: _native.Checkpoint, ranks: MeshRanks, device: DeviceLike | None, settings: Settings
+    checkpoint: _native.Checkpoint,
+    ranks: MeshRanks,
+    device: DeviceLike | None,
+    by_name: DeviceMap | None,
+    settings: Settings,
 ) -> Wanted:
     route = None if device is None else _route_to(checkpoint, device)
     if route is not None:
         ranks.check_device(route.device)
     of_meta = HOST if ranks.device_type is None else _route_to(checkpoint, ranks.device_type)
-    return Wanted(route, of_meta, None if settings.cast is None else TORCH_DTYPES[settings.cast])
+    return Wanted(
+        route, by_name, of_meta, None if settings.cast is None else TORCH_DTYPES[settings.cast]
+    )
+
+
+def _device_map(
+    module: torch.nn.Module, checkpoint: _native.Checkpoint, ranks: MeshRanks, given: object
+) -> DeviceMap | None:
+    if given is None:
+        return None
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        raise TypeError(f"device_map is a dict from names to devices, not {given!r}")
+    if ranks.device_type is not None:
+        raise ArgumentError("the module's DTensors belong on their mesh, so it takes no device_map")
+    return DeviceMap(module, {key: _route_to(checkpoint, given[key]) for key in given})
 
 
 def _route_to(checkpoint: _native.Checkpoint, device: DeviceLike) -> Route:

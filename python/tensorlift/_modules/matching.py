@@ -3,7 +3,6 @@
 torch's own walk filters every key for every child, which takes minutes on the widest modules.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from .._transfer.tensors import is_wrapper
 from .filler import Filler
 from .mismatch import check_fit, wrong_shape
 from .saved_state import SavedState
+from .walk import own_state, state_tensors
 
 _TORCHS_OWN = ("torch.nn.modules.module", "torch.nn.modules.batchnorm")
 
@@ -49,24 +49,6 @@ def copies_plainly(tensor: torch.Tensor) -> bool:
         getattr(hook, "__func__", None) is torch.Tensor.__torch_function__.__func__  # type: ignore[attr-defined]
     )
     return is_inherited and not is_wrapper(tensor) and not torch.nn.parameter.is_lazy(tensor)
-
-
-def own_state(owner: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
-    """Its own parameters and persistent buffers."""
-    unsaved = private.unsaved_buffers.of(owner)
-    for table in (private.parameters.of(owner), private.buffers.of(owner)):
-        for name, tensor in table.items():
-            if tensor is not None and name not in unsaved:
-                yield name, tensor
-
-
-def state_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """By key, in the order in which torch loads them. A tied one comes under each of its keys."""
-    return {
-        f"{path}.{name}" if path else name: tensor
-        for path, owner in module.named_modules(remove_duplicate=False)
-        for name, tensor in own_state(owner)
-    }
 
 
 def entries_for(saved: SavedState, own: dict[str, torch.Tensor]) -> dict[str, _native.TensorInfo]:

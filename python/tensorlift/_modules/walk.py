@@ -26,6 +26,24 @@ def named_tensors(root: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
             stack += [(f"{name}.{key}" if name else str(key), item) for key, item in children[::-1]]
 
 
+def own_state(owner: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """Its own parameters and persistent buffers."""
+    unsaved = private.unsaved_buffers.of(owner)
+    for table in (private.parameters.of(owner), private.buffers.of(owner)):
+        for name, tensor in table.items():
+            if tensor is not None and name not in unsaved:
+                yield name, tensor
+
+
+def state_tensors(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """By key, in the order in which torch loads them. A tied one comes under each of its keys."""
+    return {
+        f"{path}.{name}" if path else name: tensor
+        for path, owner in module.named_modules(remove_duplicate=False)
+        for name, tensor in own_state(owner)
+    }
+
+
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     """Those among the arguments of a call, or in its result."""
     if isinstance(value, torch.Tensor):
