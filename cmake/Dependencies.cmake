@@ -38,7 +38,8 @@ set(TENSORLIFT_HAS_SYSTEM_ZLIB ${ZLIB_FOUND})
 if(NOT ZLIB_FOUND)
   tensorlift_fetch(zlib source)
   tensorlift_compiled(zlib ${source} adler32.c crc32.c inffast.c inflate.c inftrees.c zutil.c)
-  target_compile_definitions(tensorlift_zlib PUBLIC Z_PREFIX) # A program may link zlib too.
+  # A program may link zlib too. Its own prefix leaves out one name.
+  target_compile_definitions(tensorlift_zlib PUBLIC Z_PREFIX z_errmsg=tensorlift_z_errmsg)
 endif()
 
 set(TENSORLIFT_HAS_SYSTEM_LIBDEFLATE FALSE)

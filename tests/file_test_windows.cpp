@@ -122,10 +122,10 @@ TEST_F(File, WritersAreRefusedWhileItIsPreservedOrMapped) {
 }
 
 TEST_F(File, OnlyWhatMayBeWrittenIsMappedCopyOnWrite) {
-  const std::string bytes(300'000, 'x');
-  const auto source = open_file(folder.write("large", bytes + "the end"));
+  const std::string contents(300'000, 'x');
+  const auto source = open_file(folder.write("large", contents + "the end"));
   for (const bool is_writable : {false, true}) {
-    const auto part = source->map_part(bytes.size(), 7, is_writable);
+    const auto part = source->map_part(contents.size(), 7, is_writable);
     ASSERT_TRUE(part);
     EXPECT_EQ(std::string_view(reinterpret_cast<const char*>(part.get()), 7), "the end");
     MEMORY_BASIC_INFORMATION view{};

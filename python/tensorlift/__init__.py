@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ._modules.load_into import load_into
     from ._modules.misplaced import misplaced
     from ._modules.offload import offload, on_device, restore
+    from ._modules.streaming.stream import WeightStream, stream_weights
     from ._patch import Patch, patch
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "Patch",
     "RefusedError",
     "UnsupportedError",
+    "WeightStream",
     "__version__",
     "adapters",
     "deferred",
@@ -57,11 +59,13 @@ __all__ = [
     "restore",
     "safe_open",
     "save",
+    "stream_weights",
 ]
 
 # These need torch, which NumPy users may not have, so they are imported on first use.
 _NEEDS_TORCH = {
     "Patch": "._patch",
+    "WeightStream": "._modules.streaming.stream",
     "deferred": "._modules.deferred",
     "device": "._devices.names",
     "jit": ".jit",
@@ -73,6 +77,7 @@ _NEEDS_TORCH = {
     "patch": "._patch",
     "restore": "._modules.offload",
     "save": "._checkpoint.save",
+    "stream_weights": "._modules.streaming.stream",
 }
 
 if not TYPE_CHECKING:

@@ -21,6 +21,7 @@ from .._io.output import can_replace, open_output
 from .._io.sources import FileLike
 from .._objects.pickling import pickle_without_data
 from .._transfer.copy_out import plan_copies
+from .._transfer.lazy import Lazy
 from .._transfer.storage_groups import StorageGroup
 from .._transfer.tensors import copy_in_pieces, is_plain
 
@@ -111,6 +112,7 @@ def _packed_groups(tensors: Any, host_budget: int) -> list[StorageGroup]:
         if not isinstance(name, str) or not isinstance(tensor, torch.Tensor):
             raise ArgumentError(f"safetensors holds tensors under strings, and {name!r} is not one")
         label = tensor_label(name)
+        tensor = tensor.on_host() if isinstance(tensor, Lazy) else tensor
         tensor = tensor.detach().resolve_conj().resolve_neg()
         if tensor.is_meta or not is_plain(tensor):
             raise UnsupportedError(f"{label}: safetensors holds only dense tensors with data")

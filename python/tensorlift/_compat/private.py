@@ -136,3 +136,9 @@ inference_context = Name(
 _FEATURE = "guard an offloaded module"
 forward_pre_hooks = Name("torch.nn.Module._forward_pre_hooks", _FEATURE)
 version = Name("torch.Tensor._version", _FEATURE)
+
+_FEATURE = "stream weights"
+make_wrapper = Name("torch.Tensor._make_wrapper_subclass", _FEATURE)
+operator_schema = Name("torch._ops.OpOverload._schema", _FEATURE)
+copy_operator = Name("torch:ops.aten._to_copy", _FEATURE)
+is_parameter = Name("torch.Tensor._is_param", _FEATURE)

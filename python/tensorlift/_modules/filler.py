@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import torch
 
@@ -18,6 +19,7 @@ from .._devices.failures import TRANSFER_ERRORS, device_failure
 from .._devices.route import Route
 from .._devices.routes import route_for
 from .._transfer.host_memory import InRam
+from .._transfer.lazy import Lazy, become
 from .._transfer.moves import to_device, to_host
 from .._transfer.tensors import Replacements, is_plain, is_wrapper
 from .device_map import DeviceMap
@@ -28,6 +30,9 @@ from .sharing import SharedMemory, in_rounds
 from .swap import plain_mode, replace_all
 from .walk import named_tensors
 
+# For a tensor, its entry and its dtype: what stands in for its values, or None to load them.
+StandIn: TypeAlias = Callable[[torch.Tensor, _native.TensorInfo, torch.dtype], Lazy | None]
+
 
 @dataclasses.dataclass(frozen=True)
 class Wanted:
@@ -37,6 +42,7 @@ class Wanted:
     device_map: DeviceMap | None  # It wins over `route`.
     route_of_meta: Route
     dtype: torch.dtype | None
+    stand_in: StandIn | None = None
 
     def given_route(self, tensor: torch.Tensor) -> Route | None:
         return (self.device_map and self.device_map.route_of(tensor)) or self.route
@@ -99,7 +105,9 @@ class Filler:
             is_moving = self.wanted.route is not None or self.wanted.device_map is not None
             if is_moving and (is_last or not self._has_flushed):
                 pairs += self._move_the_rest({id(tensor) for tensor, _ in queued})
-        self.expect(source for _, source in queued if not isinstance(source, torch.Tensor))
+        unread = {id(tensor) for tensor, data in pairs if isinstance(data, Lazy)}
+        sources = (source for tensor, source in queued if id(tensor) not in unread)
+        self.expect(source for source in sources if not isinstance(source, torch.Tensor))
         targets = [tensor for _, tensor in destinations] + [tensor for tensor, _ in copies]
         with torch.inference_mode(any(each.is_inference() for each in targets)), torch.no_grad():
             for each in [destinations] if ranks.device_type else in_rounds(destinations):
@@ -144,6 +152,11 @@ class Filler:
                 not is_plain(tensor) or (tensor.is_meta and not is_dense)
             ):
                 pairs.append((tensor, self._special(tensor, source, route, dtype, label)))
+                continue
+            stand_in = self.wanted.stand_in
+            entry = None if isinstance(source, torch.Tensor) else source
+            if stand_in and entry and (lazy := stand_in(tensor, entry, dtype)) is not None:
+                pairs.append((tensor, lazy))
                 continue
             target = tensor
             if (tensor.device, tensor.dtype) != (route.device, dtype):
@@ -220,6 +233,8 @@ class Filler:
         ]
 
     def _commit(self, pairs: Replacements) -> None:
+        lazy = [pair for pair in pairs if isinstance(pair[1], Lazy)]
+        pairs = [pair for pair in pairs if not isinstance(pair[1], Lazy)]
         sharded = [pair for pair in pairs if is_dtensor(pair[0])]
         wrappers = [
             pair for pair in pairs if not is_dtensor(pair[0]) and any(map(is_wrapper, pair))
@@ -229,6 +244,8 @@ class Filler:
             if isinstance(tensor, torch.nn.Parameter):
                 data = torch.nn.Parameter(data, tensor.requires_grad)
             torch.utils.swap_tensors(tensor, data)
+        for tensor, data in lazy:
+            become(tensor, data)
         self.ranks.adopt(self._module, sharded)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 import torch
@@ -22,7 +22,7 @@ from . import origins
 from .device_map import DeviceMap
 from .driving import drive
 from .dtensor import MeshRanks
-from .filler import Filler, Wanted
+from .filler import Filler, StandIn, Wanted
 from .matching import has_loading_code, queue_matches
 from .mismatch import some_names
 from .offload import holding
@@ -87,6 +87,41 @@ def load_into(
         >>> tensorlift.load_into(model, "train.pt", key="net", device="cpu")  # or "cuda", "dml"
         <All keys matched successfully>
     """
+    return fill_module(
+        module,
+        f,
+        device=device,
+        dtype=dtype,
+        strict=strict,
+        key=key,
+        rename=rename,
+        host_budget=host_budget,
+        verify=verify,
+        progress=progress,
+        storage_options=storage_options,
+        variant=variant,
+        device_map=device_map,
+    )
+
+
+def fill_module(
+    module: torch.nn.Module,
+    f: FileLike,
+    *,
+    device: DeviceLike | None,
+    dtype: torch.dtype | str | None,
+    strict: bool,
+    key: str | None,
+    rename: Renaming,
+    host_budget: int | str | None,
+    verify: bool,
+    progress: Progress,
+    storage_options: StorageOptions,
+    variant: str | None,
+    device_map: Mapping[str, DeviceLike] | None = None,
+    choose_lazy: Callable[[SavedState, Wanted, Settings], StandIn] | None = None,
+) -> IncompatibleKeys:
+    """`load_into`, which can leave some of the weights in the file."""
     check_movable(module)
     result_type = private.incompatible_keys.get()
     ranks = MeshRanks(module)
@@ -103,6 +138,10 @@ def load_into(
                 wanted = _wanted(checkpoint, ranks, device, by_name, settings)
                 settings = dataclasses.replace(settings, cast=None)
                 saved = SavedState(checkpoint, key, rename, settings)
+                if choose_lazy is not None:
+                    _refuse_to_stream(ranks)
+                    stand_in = choose_lazy(saved, wanted, settings)
+                    wanted = dataclasses.replace(wanted, stand_in=stand_in)
                 meter = stack.enter_context(track_progress(progress, checkpoint.name))
                 filler = Filler(module, saved, ranks, wanted, settings, meter)
                 is_driven = has_loading_code(module)
@@ -122,6 +161,11 @@ def load_into(
 
     with releasing_on_error():
         return run()
+
+
+def _refuse_to_stream(ranks: MeshRanks) -> None:
+    if ranks.device_type is not None:
+        raise UnsupportedError("a module with DTensors cannot be streamed")
 
 
 def _refuse_accelerate_offload(module: torch.nn.Module) -> None:

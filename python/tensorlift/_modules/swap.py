@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from .._base.errors import UnsupportedError
+from .._base.errors import ArgumentError, UnsupportedError
 from .._compat import private
-from .._compat.lookup import require
 from .._devices.routes import route_for
-from .._transfer.tensors import is_plain
+from .._transfer.lazy import Lazy
+from .._transfer.tensors import is_plain, swap_data
 
 
 @contextlib.contextmanager
@@ -28,6 +28,8 @@ def check_movable(module: torch.nn.Module) -> None:
         raise TypeError(f"expected a torch.nn.Module, not {type(module).__name__}")
     if any(isinstance(child, torch.jit.ScriptModule) for child in module.modules()):
         raise UnsupportedError("a ScriptModule keeps its tensors in C++; use tensorlift.jit.load")
+    if any(isinstance(tensor, Lazy) for tensor in module.parameters()):
+        raise ArgumentError("the module's weights are streamed; close() its stream first")
 
 
 def replace_all(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:
@@ -74,15 +76,7 @@ def replace(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
     if _takes_assignment(tensor, data):
         old, tensor.data = tensor.data, data
         return old
-    require(private.backward_hooks, private.post_accumulate_hooks)  # While nothing has changed.
-    trainable = tensor.requires_grad and tensor.is_leaf
-    fresh = data.detach().requires_grad_(trainable)
-    private.swap_tensor_impl(tensor, fresh)
-    # Python keeps the hooks, but it is the C++ side that must be told to call them.
-    for name in (private.backward_hooks, private.post_accumulate_hooks):
-        if trainable and (hooks := name.of(tensor)) is not None:
-            name.set(tensor, hooks)
-    return fresh
+    return swap_data(tensor, data)
 
 
 def _takes_assignment(tensor: torch.Tensor, data: torch.Tensor) -> bool:

@@ -10,6 +10,7 @@ from .._base.errors import ArgumentError, UnsupportedError
 from .._compat import private
 from .._devices.dtypes import ALLOCATED_DTYPES, core_dtype
 from .._devices.routes import route_for
+from .._transfer.lazy import Lazy
 from .._transfer.storage_groups import StorageGroup
 
 
@@ -84,6 +85,8 @@ class _Collector:
         """torch would copy a tensor without storage to RAM, and keep it there until the end."""
         if not isinstance(tensor, torch.Tensor) or isinstance(tensor, torch.nn.Parameter):
             return NotImplemented  # A Parameter pickles its data as a tensor, which comes here.
+        if isinstance(tensor, Lazy):
+            return NotImplemented  # It pickles a copy that lies in a temporary file.
         if tensor.layout != torch.strided or route_for(tensor.device).has_storage:
             return NotImplemented
         key = str(len(self.groups))

@@ -5,6 +5,8 @@ from typing import TypeAlias
 
 import torch
 
+from .._compat import private
+from .._compat.lookup import require
 from .._devices import directml
 from .._devices.routes import route_for
 
@@ -20,6 +22,19 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def swap_data(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
+    """As `tensor.data = data`, between any kinds of tensor. Returns one with the old data."""
+    require(private.backward_hooks, private.post_accumulate_hooks)  # While nothing has changed.
+    trainable = tensor.requires_grad and tensor.is_leaf
+    fresh = data.detach().requires_grad_(trainable)
+    private.swap_tensor_impl(tensor, fresh)
+    # Python keeps the hooks, but it is the C++ side that must be told to call them.
+    for name in (private.backward_hooks, private.post_accumulate_hooks):
+        if trainable and (hooks := name.of(tensor)) is not None:
+            name.set(tensor, hooks)
+    return fresh
 
 
 def copy_in_pieces(to: torch.Tensor, source: torch.Tensor, host_budget: int) -> None:

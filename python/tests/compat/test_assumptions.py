@@ -534,3 +534,23 @@ def test_a_write_to_a_meta_tensor_is_counted():
     before = private.version.of(tensor)
     tensor.copy_(torch.ones(2))
     assert private.version.of(tensor) > before
+
+
+@assumes(private.make_wrapper, private.is_parameter)
+def test_a_wrapper_has_any_geometry_and_can_pass_for_a_parameter():
+    wrapper = private.make_wrapper(Wrapper, (2, 3), (1, 4), 5, dtype=torch.half, device="cpu")
+    assert (wrapper.shape, wrapper.stride(), wrapper.storage_offset()) == ((2, 3), (1, 4), 5)
+    assert not isinstance(wrapper, nn.Parameter)
+    private.is_parameter.set(wrapper, True)
+    assert isinstance(wrapper, nn.Parameter)
+
+
+@assumes(private.operator_schema, private.copy_operator)
+def test_schemas_tell_writes_from_views_and_copies():
+    def first_alias(operator):
+        return private.operator_schema.of(operator).arguments[0].alias_info
+
+    assert first_alias(torch.ops.aten.add_.Tensor).is_write
+    assert not first_alias(torch.ops.aten.t.default).is_write
+    assert first_alias(private.copy_operator.get().default) is None
+    assert private.copy_operator(torch.ones(1), dtype=torch.half).dtype == torch.half

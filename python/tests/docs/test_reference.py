@@ -21,7 +21,7 @@ ERRORS = {
     if inspect.isclass(value) and issubclass(value, Exception)
 }
 CALLABLES = {name: value for name, value in PUBLIC.items() if callable(value)}
-NOT_CONSTRUCTED_BY_USERS = {"Patch"}
+NOT_CONSTRUCTED_BY_USERS = {"Patch", "WeightStream"}
 PYTHON_PAGE = manual.ROOT / "docs" / "python.md"
 
 

@@ -1,0 +1,1 @@
+"""Runs a model that is larger than its device: `stream_weights`."""

@@ -1,0 +1,58 @@
+"""Divides a device budget between the weights that stay, and a window for those that pass through.
+
+A pass is a cyclic scan, on which any cache that adapts always misses. So those that stay are fixed.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Plan(NamedTuple):
+    streamed: list[int]  # Positions among the sizes.
+    window_bytes: int
+
+
+def make_plan(sizes: Sequence[int], room_bytes: int, depth: int) -> Plan:
+    """The window holds `depth` of the largest streamed weights if it can. One must fit the room."""
+    if sum(sizes) <= room_bytes:
+        return Plan([], 0)
+    rest = sorted(range(len(sizes)), key=sizes.__getitem__)
+    # A weight far larger than most, such as an embedding, costs less to keep than to make room for.
+    usual = _weighted_quartile([sizes[at] for at in rest])
+    outliers = [at for at in rest if sizes[at] > 2 * usual]
+    while outliers:
+        others = [sizes[at] for at in rest[: -len(outliers)]]
+        if sum(sizes[at] for at in outliers) + others[-1] <= room_bytes:
+            room_bytes -= sum(sizes[at] for at in outliers)
+            rest = rest[: -len(outliers)]
+            break
+        outliers.pop(0)
+    window_bytes = min(room_bytes, depth * sizes[rest[-1]])
+    staying = spread(sizes, sorted(rest), room_bytes - window_bytes)
+    streamed = [at for at in sorted(rest) if at not in staying]
+    return Plan(streamed, room_bytes - sum(sizes[at] for at in staying))
+
+
+def spread(sizes: Sequence[int], among: Sequence[int], room_bytes: int) -> set[int]:
+    """As many as fit, evenly apart, so that reading and computing overlap all through a pass."""
+    total, passed, taken, chosen = sum(sizes[at] for at in among), 0, 0, set()
+    for at in among:
+        passed += sizes[at]
+        if (taken + sizes[at]) * total <= passed * room_bytes and taken + sizes[at] <= room_bytes:
+            chosen.add(at)
+            taken += sizes[at]
+    for at in among:
+        if at not in chosen and taken + sizes[at] <= room_bytes:
+            chosen.add(at)
+            taken += sizes[at]
+    return chosen
+
+
+def _weighted_quartile(ascending: Sequence[int]) -> int:
+    """The size that a quarter of the bytes lie at or below."""
+    total, passed = sum(ascending), 0
+    for size in ascending:
+        passed += size
+        if 4 * passed >= total:
+            break
+    return size

@@ -1,0 +1,185 @@
+"""The streamed weights that are on the device now, and the thread that reads ahead.
+
+No memory is ever reused by hand: each weight gets its own from torch's allocator, which knows when
+the kernels that read the last one have finished, and the engine's copies wait for those too.
+"""
+
+import contextlib
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import torch
+
+from ..._base.errors import ArgumentError
+from ..._devices.route import Route
+from ..._transfer.recipes import Lent
+from .order import Order
+
+T = TypeVar("T")
+
+
+class Item(Protocol):
+    size_bytes: int
+    is_whole: bool  # Rows are neither foreseen nor held after their use.
+
+    def is_wanted(self) -> bool:
+        """Whether it is worth reading ahead, and holding."""
+
+    def read(self) -> torch.Tensor: ...
+
+
+class Window:
+    def __init__(self, route: Route, capacity_bytes: int) -> None:
+        self.capacity_bytes = capacity_bytes
+        self.waited_seconds = 0.0
+        self._route = route
+        self._order: Order[Item] = Order([])
+        self._held: dict[Item, torch.Tensor] = {}
+        self._is_closed = False
+        self._start_afresh()
+        _windows.add(self)
+
+    def _start_afresh(self) -> None:
+        self._turn = threading.RLock()  # One operator at a time has the window.
+        self._changed = threading.Condition()  # Guards all the rest.
+        self._in_use: Sequence[Item] = ()
+        self._reading: Item | None = None  # One at a time, so that one host budget is enough.
+        self._is_reading_ahead = False
+        self._has_failed = False
+
+    def expect(self, items: Sequence[Item]) -> None:
+        self._order = Order(items)
+
+    def holds(self, item: Item) -> bool:
+        return item in self._held
+
+    def lend(self, loans: Sequence[Any], lent: Lent, use: Callable[[], T]) -> T:
+        with self._turn:
+            outer = self._in_use
+            try:
+                with self._changed:
+                    self._in_use, self._has_failed = [*outer, *loans], False
+                    for item in loans:
+                        if item.is_whole:
+                            self._order.note(item)
+                for item in loans:
+                    lent[item] = self._fetch(item)
+                    if lent[item].is_cuda:  # It may have been allocated for another stream.
+                        lent[item].record_stream(torch.cuda.current_stream(self._route.device))
+                self._read_ahead()
+                return use()
+            finally:
+                with self._changed:
+                    self._in_use = outer
+                    for item in loans:
+                        lent.pop(item, None)
+                        if not item.is_wanted():
+                            self._held.pop(item, None)
+                self._read_ahead()
+
+    def close(self) -> None:
+        with self._turn, self._changed:
+            self._is_closed = True
+            self._changed.wait_for(lambda: not self._is_reading_ahead)
+            self._held.clear()
+
+    def _fetch(self, item: Item) -> torch.Tensor:
+        if (data := self._held.get(item)) is not None:
+            return data
+        start = time.perf_counter()
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: self._reading is None)
+                if self._is_closed:
+                    raise ArgumentError("this weight's stream is closed; load the model again")
+                if item in self._held:
+                    return self._held[item]
+                self._make_room(item, self._next_to_hold())
+                self._reading = item
+            return self._read(item)
+        finally:
+            self._end_reading(item)
+            self.waited_seconds += time.perf_counter() - start
+
+    def _read(self, item: Item) -> torch.Tensor:
+        data = item.read()
+        with self._changed:
+            self._held[item] = data
+        return data
+
+    def _end_reading(self, item: Item) -> None:
+        with self._changed:
+            if self._reading is item:
+                self._reading = None
+                self._changed.notify_all()
+
+    def _next_to_hold(self) -> list[Item]:
+        """Those in use, and as many of those to come as fit beside them."""
+        chosen = dict.fromkeys(self._in_use)
+        room = self.capacity_bytes - sum(item.size_bytes for item in chosen)
+        for item in self._order.forecast():
+            if item not in chosen and item.is_wanted():
+                if (room := room - item.size_bytes) < 0:
+                    break
+                chosen[item] = None
+        return list(chosen)
+
+    def _make_room(self, item: Item, spared: Sequence[Item]) -> None:
+        excess = sum(each.size_bytes for each in self._held) + item.size_bytes - self.capacity_bytes
+        for each in [each for each in self._held if each not in spared]:
+            if excess > 0:
+                excess -= each.size_bytes
+                del self._held[each]
+
+    def _next_to_read(self) -> tuple[Item, list[Item]] | None:
+        if self._is_closed or self._has_failed or self._reading is not None:
+            return None
+        if any(item not in self._held for item in self._in_use):  # Its operator will read it.
+            return None
+        chosen = self._next_to_hold()
+        return next(((item, chosen) for item in chosen if item not in self._held), None)
+
+    def _read_ahead(self) -> None:
+        with self._changed:
+            if self._is_reading_ahead or self._next_to_read() is None:
+                return
+            if (take_over := self._route.carry_over()) is None:
+                return
+            # It ends as soon as it has nothing to do, so there is none to stop.
+            thread = threading.Thread(target=self._run, args=[take_over], name="tensorlift-stream")
+            with contextlib.suppress(RuntimeError):  # No thread can start, as during the exit.
+                thread.start()
+                self._is_reading_ahead = True
+
+    def _run(self, take_over: Callable[[], None]) -> None:
+        while True:
+            with self._changed:
+                if (found := self._next_to_read()) is None:
+                    self._is_reading_ahead = False
+                    self._changed.notify_all()
+                    return
+                item = self._reading = found[0]
+                self._make_room(*found)
+            try:
+                take_over()
+                self._read(item)
+            except Exception:  # It was a guess. If an operator does need it, that one will raise.
+                self._has_failed = True
+            finally:
+                self._end_reading(item)
+
+
+_windows: "weakref.WeakSet[Window]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for window in _windows:
+        window._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

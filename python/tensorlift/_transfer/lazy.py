@@ -1,0 +1,260 @@
+"""A tensor that has its shape, dtype and device, but whose data comes when an operator needs it.
+
+Views and casts of one are lazy too. One that is written to keeps its data from then on.
+"""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from .._base.errors import UnsupportedError
+from .._compat import private
+from .recipes import Cast, Lent, Recipe, Step, with_loans
+from .rows import by_rows, embed_by_rows
+from .tensors import swap_data
+
+_aten = torch.ops.aten
+_DATA: Any = torch.Tensor.data  # torch's own descriptor.
+
+
+class _Facts(NamedTuple):
+    """What an operator does with its arguments."""
+
+    written: list[tuple[int, str]]  # Positions and names.
+    is_view: bool  # Or, if it is composite, may be.
+    needs_only_shape: bool
+
+
+@functools.cache
+def _facts_of(operator: Any) -> _Facts:
+    schema = private.operator_schema.of(operator)
+    aliases = [(at, each) for at, each in enumerate(schema.arguments) if each.alias_info]
+    written = [(at, each.name) for at, each in aliases if each.alias_info.is_write]
+    is_like = schema.name.startswith("aten::new_") or schema.name.endswith("_like")
+    return _Facts(written, bool(aliases) and not written, is_like and not aliases)
+
+
+class Lazy(torch.Tensor):
+    recipe: Recipe
+
+    # Off, as for a parameter: torch's fast paths refuse any class that has it.
+    __torch_function__ = torch.nn.Parameter.__torch_function__
+
+    @staticmethod
+    def of(recipe: Recipe, device: torch.device) -> "Lazy":
+        twin = recipe.twin
+        lazy: Lazy = private.make_wrapper(
+            Lazy, twin.shape, twin.stride(), twin.storage_offset(), dtype=twin.dtype, device=device
+        )
+        lazy.recipe = recipe
+        return lazy
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        # torch.compile would trace this package too. To keep it out costs seconds of imports.
+        if _dispatchers[-1] is _dispatch and "torch._dynamo" in sys.modules:
+            _dispatchers.append(torch.compiler.disable(_dispatch))
+        return _dispatchers[-1](func, args, kwargs or {})
+
+    def keep_data(self) -> torch.Tensor:
+        """Its data as an ordinary tensor, which it keeps for good."""
+        self.recipe.source.keep()
+        return self.recipe.make({})
+
+    def on_host(self) -> torch.Tensor:
+        """An ordinary copy on the CPU."""
+        values = self.recipe.make_on_host()
+        if isinstance(self, torch.nn.Parameter):
+            return torch.nn.Parameter(values, self.requires_grad)
+        return values.requires_grad_(self.requires_grad)
+
+    # These reach the memory without an operator.
+
+    def data_ptr(self) -> int:
+        return self.keep_data().data_ptr()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        return self.keep_data().untyped_storage()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self._real_with_flag().numpy(force=force)
+
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._real_with_flag().__dlpack__(*args, **kwargs)
+
+    def _real_with_flag(self) -> torch.Tensor:
+        return self.keep_data().detach().requires_grad_(self.requires_grad)
+
+    def tolist(self) -> Any:
+        return self.recipe.make_on_host().tolist()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.on_host().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        source = self.recipe.source
+        if source.kept is None:
+            recipe = Recipe(
+                Cast(self.recipe, Step(_aten.clone.default, (), {})), (), self.recipe.twin.clone()
+            )
+            twin: torch.Tensor = Lazy.of(recipe, self.device)
+        else:
+            twin = self.recipe.make({}).clone()
+        twin.requires_grad_(self.requires_grad)
+        state = {key: value for key, value in vars(self).items() if key != "recipe"}
+        vars(twin).update(copy.deepcopy(state, memo))
+        twin.grad = copy.deepcopy(self.grad, memo) if self.is_leaf else None
+        return twin
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"<streamed tensor: {list(self.shape)}, {self.dtype}, on {self.device}>"
+
+
+def become(tensor: torch.Tensor, data: torch.Tensor) -> None:
+    """As `tensor.data = data`, where either of them is lazy."""
+    if not isinstance(data, torch.Tensor):
+        raise TypeError(f"data must be a tensor, not {type(data).__name__}")
+    is_parameter, recipe = isinstance(tensor, torch.nn.Parameter), vars(tensor).get("recipe")
+    grad = tensor.grad if tensor.is_leaf else None
+    with torch.inference_mode(False):
+        old = swap_data(tensor, data)
+    _dress(old, recipe if isinstance(tensor, Lazy) else None, is_parameter=False)
+    _dress(tensor, data.recipe if isinstance(data, Lazy) else None, is_parameter)
+    if grad is not None and (grad.shape, grad.dtype, grad.device) == (
+        data.shape,
+        data.dtype,
+        data.device,
+    ):
+        tensor.grad = grad
+
+
+def _dress(tensor: torch.Tensor, recipe: Recipe | None, is_parameter: bool) -> None:
+    """Gives it the class that its insides need."""
+    if recipe is None:
+        vars(tensor).pop("recipe", None)
+        vars(tensor).pop(private.is_parameter.attribute, None)
+        tensor.__class__ = torch.nn.Parameter if is_parameter else torch.Tensor
+    else:
+        tensor.__class__ = Lazy
+        vars(tensor)["recipe"] = recipe
+        private.is_parameter.set(tensor, is_parameter)
+
+
+class _GuardedData:
+    """torch would let `tensor.data = lazy` pass, and crash at the next use of that tensor."""
+
+    def __get__(self, tensor: torch.Tensor | None, owner: type | None = None) -> Any:
+        return _DATA.__get__(tensor, owner)  # On the class, that is torch's own descriptor.
+
+    def __set__(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
+        if isinstance(tensor, Lazy):
+            become(tensor, value)
+        else:
+            _DATA.__set__(tensor, value.keep_data() if isinstance(value, Lazy) else value)
+
+
+def guard_assignments() -> None:
+    """It must run before a lazy tensor is given out, and lasts as long as the process."""
+    torch.Tensor.data = _GuardedData()  # type: ignore[assignment]
+
+
+def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    facts = _facts_of(func)
+    # In inference mode torch leaves these whole. Only their parts tell a view from a copy.
+    if facts.is_view and (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+        return result
+    if args and isinstance(args[0], Lazy):
+        result = _without_data(func, facts, args[0], args[1:], kwargs)
+        if result is not NotImplemented:
+            return result
+    for at, name in facts.written:
+        for lazy in _lazy_in([args[at] if at < len(args) else kwargs.get(name)]):
+            lazy.recipe.source.keep()
+    return _run(func, args, kwargs)
+
+
+_dispatchers: list[Callable[..., Any]] = [_dispatch]  # The last is in use.
+
+
+def _without_data(
+    operator: Any, facts: _Facts, lazy: Lazy, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """The result, if less than the whole of `lazy` gives it. Otherwise NotImplemented."""
+    recipe = lazy.recipe
+    if operator is _aten.detach_.default:
+        return lazy
+    if torch.Tag.inplace_view in operator.tags:
+        raise UnsupportedError(
+            f"{operator} would change the shape of a streamed weight; assign to its `.data` instead"
+        )
+    if operator is _aten.embedding.default:
+        return embed_by_rows(recipe, args, kwargs)
+    if any(isinstance(each, torch.Tensor) for each in (*args, *kwargs.values())):
+        return NotImplemented
+    if facts.needs_only_shape:
+        return operator(
+            recipe.twin, *args, **{**kwargs, "device": kwargs.get("device") or lazy.device}
+        )
+    if facts.is_view:
+        with torch.inference_mode(lazy.is_inference()):  # As torch's own views are.
+            return _views(lazy, Step(operator, args, kwargs))
+    is_copy = operator is private.copy_operator.get().default and recipe.source.kept is None
+    if is_copy and kwargs.get("device") in (None, lazy.device) and not kwargs.get("pin_memory"):
+        step = Step(operator, args, {key: kwargs[key] for key in kwargs.keys() - {"device"}})
+        return Lazy.of(Recipe(Cast(recipe, step), (), step.apply(recipe.twin)), lazy.device)
+    return NotImplemented
+
+
+def _views(lazy: Lazy, step: Step) -> Any:
+    source, steps, twin = lazy.recipe
+    if step.operator in (_aten.detach.default, _aten.alias.default):
+        return Lazy.of(lazy.recipe, lazy.device)
+    twins = step.apply(twin)
+    if isinstance(twins, torch.Tensor):
+        if (
+            twins.is_conj() or twins.is_neg()
+        ):  # A wrapper has no such flags, so it gets the real one.
+            return step.apply(lazy.keep_data())
+        return Lazy.of(Recipe(source, (*steps, step), twins), lazy.device)
+    return [
+        Lazy.of(Recipe(source, (*steps, step._replace(position=at)), each), lazy.device)
+        for at, each in enumerate(twins)
+    ]
+
+
+def _lazy_in(values: Any) -> list[Lazy]:
+    items = (
+        item for each in values for item in (each if isinstance(each, list | tuple) else [each])
+    )
+    return [item for item in items if isinstance(item, Lazy)]
+
+
+def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(change, value)) if type(value) in (list, tuple) else value
+    return change(value)
+
+
+def _run(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    lazies = {id(each): each for each in _lazy_in([*args, *kwargs.values()])}
+    plans = {key: by_rows(each.recipe) for key, each in lazies.items()}
+
+    def use(lent: Lent) -> Any:
+        real = {key: plan.make(lent) for key, plan in plans.items()}
+        back = {id(value): lazies[key] for key, value in real.items()}
+        try:
+            result = operator(
+                *(_mapped(each, lambda x: real.get(id(x), x)) for each in args),
+                **{
+                    key: _mapped(each, lambda x: real.get(id(x), x)) for key, each in kwargs.items()
+                },
+            )
+            return _mapped(result, lambda x: back.get(id(x), x))
+        finally:
+            real.clear()  # A traceback would hold them.
+
+    return with_loans([plan.loan() for plan in plans.values()], use)
