@@ -3,6 +3,7 @@
 #include <fmt/format-inl.h>
 
 // Those of its templates that its headers leave to the library.
+// clang-format off
 FMT_BEGIN_NAMESPACE
 namespace detail {
 template auto thousands_sep_impl<char>(locale_ref) -> thousands_sep_result<char>;

@@ -13,7 +13,7 @@ import torch
 
 from .._base.errors import UnsupportedError
 from .._compat import private
-from .recipes import Cast, Lent, Recipe, Step, with_loans
+from .recipes import Cast, Given, Lent, Recipe, Step, with_loans
 from .rows import by_rows, embed_by_rows
 from .tensors import swap_data
 
@@ -34,6 +34,9 @@ def _facts_of(operator: Any) -> _Facts:
     schema = private.operator_schema.of(operator)
     aliases = [(at, each) for at, each in enumerate(schema.arguments) if each.alias_info]
     written = [(at, each.name) for at, each in aliases if each.alias_info.is_write]
+    if "batch_norm" in schema.name and "backward" not in schema.name:  # Its schema does not say so.
+        named = enumerate(each.name for each in schema.arguments)
+        written += [(at, name) for at, name in named if name.startswith("running_")]
     is_like = schema.name.startswith("aten::new_") or schema.name.endswith("_like")
     return _Facts(written, bool(aliases) and not written, is_like and not aliases)
 
@@ -95,6 +98,14 @@ class Lazy(torch.Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.on_host().__reduce_ex__(protocol)
 
+    def __format__(self, format_spec: str) -> str:
+        return format(self.item(), format_spec) if self.dim() == 0 else repr(self)
+
+    def __copy__(self) -> torch.Tensor:
+        twin = Lazy.of(self.recipe, self.device).requires_grad_(self.requires_grad)
+        vars(twin).update(vars(self))
+        return twin
+
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         source = self.recipe.source
         if source.kept is None:
@@ -121,6 +132,8 @@ def become(tensor: torch.Tensor, data: torch.Tensor) -> None:
     is_parameter, recipe = isinstance(tensor, torch.nn.Parameter), vars(tensor).get("recipe")
     grad = tensor.grad if tensor.is_leaf else None
     with torch.inference_mode(False):
+        if data.is_inference():  # A parameter must outlast that mode.
+            data = Lazy.of(data.recipe, data.device) if isinstance(data, Lazy) else data.clone()
         old = swap_data(tensor, data)
     _dress(old, recipe if isinstance(tensor, Lazy) else None, is_parameter=False)
     _dress(tensor, data.recipe if isinstance(data, Lazy) else None, is_parameter)
@@ -187,9 +200,15 @@ def _without_data(
     recipe = lazy.recipe
     if operator is _aten.detach_.default:
         return lazy
+    if operator is _aten.set_.source_Tensor and _is_alike(lazy, args[0]):  # Parametrizations do it.
+        given = args[0]
+        lazy.recipe = (
+            given.recipe if isinstance(given, Lazy) else Recipe(Given(given), (), recipe.twin)
+        )
+        return lazy
     if torch.Tag.inplace_view in operator.tags:
         raise UnsupportedError(
-            f"{operator} would change the shape of a streamed weight; assign to its `.data` instead"
+            f"{operator} cannot change a streamed weight's shape or memory; assign to its `.data`"
         )
     if operator is _aten.embedding.default:
         return embed_by_rows(recipe, args, kwargs)
@@ -207,6 +226,10 @@ def _without_data(
         step = Step(operator, args, {key: kwargs[key] for key in kwargs.keys() - {"device"}})
         return Lazy.of(Recipe(Cast(recipe, step), (), step.apply(recipe.twin)), lazy.device)
     return NotImplemented
+
+
+def _is_alike(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return (a.shape, a.stride(), a.dtype, a.device) == (b.shape, b.stride(), b.dtype, b.device)
 
 
 def _views(lazy: Lazy, step: Step) -> Any:

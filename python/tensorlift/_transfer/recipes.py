@@ -119,6 +119,23 @@ class Cast(Source):
         return result
 
 
+class Given(Source):
+    """An ordinary tensor that a lazy one was set to."""
+
+    def __init__(self, data: torch.Tensor) -> None:
+        super().__init__()
+        self._data = self.kept = data.detach()
+
+    def loan(self) -> None:
+        return None
+
+    def make(self, lent: Lent) -> torch.Tensor:
+        return self._data
+
+    def make_on_host(self) -> torch.Tensor:
+        return self._data.cpu()
+
+
 def with_loans(loans: Sequence[Loan | None], use: Callable[[Lent], T]) -> T:
     """Lenders are entered in one order, so that no two threads wait for each other."""
     wanted = [loan for loan in dict.fromkeys(loans) if loan is not None]

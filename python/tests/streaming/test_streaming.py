@@ -3,8 +3,10 @@
 import copy
 import io
 import itertools
+import linecache
 import os
 import random
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,9 +25,11 @@ from support.streaming import (
     sample_input,
     streamed,
 )
+from support.system import needs
 from torch import nn
 
 import tensorlift
+from tensorlift._modules.streaming import window
 from tensorlift._modules.streaming.plan import make_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*stays on the device")
@@ -136,7 +140,14 @@ CHANGES = {
     "as an output": lambda weight, values: torch.add(values, 1, out=weight),
     "in a list": lambda weight, values: torch._foreach_add_([weight], [values]),
     "through NumPy": lambda weight, _: weight.detach().numpy().fill(2),
+    "through a shallow copy": lambda weight, values: copy.copy(weight).add_(values),
+    "as running statistics": lambda weight, values: torch.native_batch_norm(
+        values, None, None, weight.detach()[0], weight.detach()[1], True, 0.5, 1e-5
+    ),
     "by assignment": assign,
+    "to a cast": lambda weight, _: assign(weight, weight.data.half().float()),
+    "to a view": lambda weight, _: assign(weight, weight.data.t()),
+    "by set_": lambda weight, values: weight.set_(values),
     "as PEFT merges": add_to_data,
 }
 
@@ -150,8 +161,9 @@ def test_a_changed_weight_is_never_dropped(path, change, mode):
         values = torch.full((WIDTH, WIDTH), 0.01)
         with mode():
             CHANGES[change](each.layers[4].weight, values)
-    for _ in range(2):
-        assert model(X).equal(want(X))
+    with torch.no_grad():
+        for _ in range(2):
+            assert model(X).equal(want(X))
     assert earlier.equal(Stack().layers[4].weight.double())
     stream.close()
     assert model.layers[4].weight.equal(want.layers[4].weight)
@@ -297,14 +309,63 @@ def test_damage_is_found_on_the_first_read(write):
             model(X)
 
 
-def test_a_file_that_changes_is_an_error(path):
-    model, _ = streamed(path, layers=1)
-    model(X)
-    settle()
-    path.write_bytes(saved(Stack(seed=1).state_dict()))
+def test_a_file_that_changes_unguarded_is_an_error(path):
+    with path.open("r+b", buffering=0) as writer:  # No guard is granted on such a file.
+        model, _ = streamed(path, layers=1)
+        model(X)
+        settle()
+        writer.write(saved(Stack(seed=1).state_dict()))
     os.utime(path, (1, 1))
     with pytest.raises(tensorlift.CorruptError, match="changed"):
         model(X)
+
+
+@needs("leases")
+def test_torch_can_save_over_the_file_that_is_streamed(path):
+    model, _ = streamed(path)
+    torch.save(model.state_dict(), path)
+    assert model(X).equal(Stack()(X))
+    assert resident(path)(X).equal(Stack()(X))
+
+
+def test_a_ctrl_c_at_any_line_leaves_the_next_pass_working(path):
+    (model, _), want = streamed(path, layers=3), Stack()(X)
+
+    def interrupt(frame, event, _):
+        nonlocal lines
+        if frame.f_globals is not vars(window):
+            return None
+        # Not as a `with` ends: a tracer can strike there, but a signal cannot.
+        is_with = linecache.getline(window.__file__, frame.f_lineno).lstrip().startswith("with ")
+        if event == "line" and not is_with and (lines := lines - 1) == 0:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for count in range(1, 150, 2):
+        lines = count
+        sys.settrace(interrupt)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                model(X, count % 12)
+        finally:
+            sys.settrace(None)
+        assert model(X).equal(want)
+
+
+def test_a_model_of_inference_mode_streams_and_can_be_cast(path):
+    with torch.inference_mode():
+        model, stream = streamed(path)
+        assert model.double()(X.double()).equal(Stack().double()(X.double()))
+    assert stream.stats().streamed_bytes == 9 * LAYER_BYTES
+
+
+def test_a_parametrization_can_be_added(path):
+    (model, stream), want = streamed(path, layers=1), Stack()
+    for each in (model, want):
+        nn.utils.parametrize.register_parametrization(each.layers[2], "weight", nn.Tanh())
+    assert model(X).equal(want(X))
+    assert stream.stats().streamed_bytes == 12 * LAYER_BYTES
+    assert f"{model.layers[3].weight[0, 0]:.3f}" == f"{want.layers[3].weight[0, 0]:.3f}"
 
 
 def test_refusals_come_before_any_change(path, write):

@@ -71,7 +71,10 @@ class Choice:
         plan = make_plan(able_sizes, device_budget - fixed_bytes, depth)
         cached = spread(able_sizes, plan.streamed, cache_budget)
         self._is_cached = {able[at]: at in cached for at in plan.streamed}
-        self.supply = Supply(saved.checkpoint, route, settings, Window(route, plan.window_bytes))
+        guard = saved.checkpoint.preserve() if plan.streamed else None
+        self.supply = Supply(
+            saved.checkpoint, route, settings, Window(route, plan.window_bytes), guard
+        )
         self.weights: list[Weight] = []
         if plan.streamed:
             guard_assignments()
@@ -83,7 +86,9 @@ class Choice:
         if id(tensor) not in self._is_cached or not _can_stream(tensor, entry):
             return None
         twin = torch.empty(tensor.shape, dtype=dtype, device="meta")
-        self.weights.append(Weight(self.supply, entry.name, twin, self._is_cached[id(tensor)]))
+        self.weights.append(
+            Weight(self.supply, entry.name, twin, self._is_cached[id(tensor)], id(tensor))
+        )
         return Lazy.of(Recipe(self.weights[-1], (), twin), self.supply.route.device)
 
 
@@ -103,7 +108,6 @@ def _can_stream(tensor: torch.Tensor, entry: _native.TensorInfo | None) -> bool:
         and tensor.dim() > 1
         and tensor.is_contiguous()
         and tensor.is_leaf
-        and not tensor.is_inference()
     )
 
 

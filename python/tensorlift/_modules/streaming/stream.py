@@ -1,7 +1,7 @@
 """tensorlift.stream_weights."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import torch
 
@@ -85,23 +85,28 @@ class WeightStream:
         with plain_mode():
             for _, tensor in list(named_tensors(self._module)):
                 if isinstance(tensor, Lazy):
-                    recipe = tensor.recipe
-                    become(
-                        tensor,
-                        torch.empty_like(recipe.twin) if recipe.loan() else tensor.keep_data(),
-                    )
+                    become(tensor, _after_closing(tensor))
             _empty_device(self._module, supply.route.device, supply.settings)
         for weight in self._choice.weights:
             weight.cached = None
         # Those that were kept live on in any view of them.
         self._choice.weights = [weight for weight in self._choice.weights if weight.kept is None]
-        self._module = None
+        self._module = supply.guard = None
 
     def __enter__(self) -> "WeightStream":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _after_closing(tensor: Lazy) -> torch.Tensor:
+    source, steps, twin = tensor.recipe
+    if source.kept is not None:
+        return tensor.keep_data()
+    if isinstance(source, Weight) and source.owner_id == id(tensor) and not steps:
+        return torch.empty_like(twin)
+    return tensor.recipe.make_on_host()
 
 
 def _empty_device(module: torch.nn.Module, device: torch.device, settings: Settings) -> None:
@@ -161,8 +166,8 @@ def stream_weights(
     if device is None:
         raise TypeError("stream_weights needs a device")
     given, cache_bytes = (
-        None if device_budget is None else _size(device_budget),
-        _size(cache_budget),
+        None if device_budget is None else _size("device_budget", device_budget),
+        _size("cache_budget", cache_budget),
     )
     choices: list[Choice] = []
 
@@ -194,7 +199,9 @@ def stream_weights(
     return WeightStream(module, choices[0], keys)
 
 
-def _size(given: int | str) -> int:
+def _size(name: str, given: int | str) -> int:
+    if not isinstance(given, str | SupportsIndex):
+        raise TypeError(f'{name} is a number of bytes, or text such as "6GiB", not {given!r}')
     return _native.parse_size(given if isinstance(given, str) else str(operator.index(given)))
 
 

@@ -9,11 +9,12 @@ import torch
 
 from ... import _native
 from ..._base.errors import tensor_label, warn
+from ..._base.platform import system
 from ..._base.progress import ProgressMeter
 from ..._base.settings import Settings
 from ..._checkpoint.fill import fill_tensors
 from ..._devices.failures import TRANSFER_ERRORS, device_failure
-from ..._devices.memory import scratch_like
+from ..._devices.memory import on_buffer, scratch_like
 from ..._devices.route import Route
 from ..._io.slicing import narrow, slices_of
 from ..._transfer.moves import to_device
@@ -33,6 +34,7 @@ class Supply:
     route: Route
     settings: Settings
     window: Window
+    guard: object  # Where the system allows, makes a writer of the files wait for a copy of them.
     read_bytes: int = 0
     has_warned: bool = False
 
@@ -40,11 +42,13 @@ class Supply:
 class Weight(Source):
     is_whole = True
 
-    def __init__(self, supply: Supply, name: str, twin: torch.Tensor, is_cached: bool) -> None:
+    def __init__(
+        self, supply: Supply, name: str, twin: torch.Tensor, is_cached: bool, owner_id: int
+    ) -> None:
         super().__init__()
         self.supply, self.name, self.twin, self.size_bytes = supply, name, twin, twin.nbytes
         self.lender = supply.window
-        self.is_cached = is_cached
+        self.is_cached, self.owner_id = is_cached, owner_id
         self.cached: torch.Tensor | None = None
         self._is_verified = self._was_indexed = self._was_used_whole = False
 
@@ -97,6 +101,10 @@ class Weight(Source):
 
     def allocate(self, shape: Sequence[int], device: torch.device) -> torch.Tensor:
         try:
+            if device.type == "cpu":  # The heap would keep much of what passes through it.
+                size_bytes = math.prod(shape) * self.twin.itemsize
+                memory = system.private_memory(size_bytes)
+                return on_buffer(memory, 0, self.twin.dtype, size_bytes).view(*shape)
             return torch.empty(shape, dtype=self.twin.dtype, device=device)
         except TRANSFER_ERRORS as error:
             label = f"{self.supply.checkpoint.name}: {tensor_label(self.name)}"

@@ -45,9 +45,13 @@ class Window:
 
     def _start_afresh(self) -> None:
         self._turn = threading.RLock()  # One operator at a time has the window.
-        self._changed = threading.Condition()  # Guards all the rest.
+        # Guards all the rest. It is taken directly, since a Ctrl-C can strike inside a Condition.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        # A Ctrl-C may leave this stale, so each operator sets it anew.
         self._in_use: Sequence[Item] = ()
-        self._reading: Item | None = None  # One at a time, so that one host budget is enough.
+        # By the thread. It and an operator never read at once, so one host budget is enough.
+        self._is_reading = False
         self._is_reading_ahead = False
         self._has_failed = False
 
@@ -59,10 +63,9 @@ class Window:
 
     def lend(self, loans: Sequence[Any], lent: Lent, use: Callable[[], T]) -> T:
         with self._turn:
-            outer = self._in_use
             try:
-                with self._changed:
-                    self._in_use, self._has_failed = [*outer, *loans], False
+                with self._lock:
+                    self._in_use, self._has_failed = loans, False
                     for item in loans:
                         if item.is_whole:
                             self._order.note(item)
@@ -73,8 +76,8 @@ class Window:
                 self._read_ahead()
                 return use()
             finally:
-                with self._changed:
-                    self._in_use = outer
+                with self._lock:
+                    self._in_use = ()
                     for item in loans:
                         lent.pop(item, None)
                         if not item.is_wanted():
@@ -82,9 +85,9 @@ class Window:
                 self._read_ahead()
 
     def close(self) -> None:
-        with self._turn, self._changed:
+        with self._turn, self._lock:
             self._is_closed = True
-            self._changed.wait_for(lambda: not self._is_reading_ahead)
+            self._changed.wait_for(lambda: not self._is_reading)
             self._held.clear()
 
     def _fetch(self, item: Item) -> torch.Tensor:
@@ -92,30 +95,22 @@ class Window:
             return data
         start = time.perf_counter()
         try:
-            with self._changed:
-                self._changed.wait_for(lambda: self._reading is None)
+            with self._lock:
+                self._changed.wait_for(lambda: not self._is_reading)
                 if self._is_closed:
                     raise ArgumentError("this weight's stream is closed; load the model again")
                 if item in self._held:
                     return self._held[item]
                 self._make_room(item, self._next_to_hold())
-                self._reading = item
             return self._read(item)
         finally:
-            self._end_reading(item)
             self.waited_seconds += time.perf_counter() - start
 
     def _read(self, item: Item) -> torch.Tensor:
         data = item.read()
-        with self._changed:
+        with self._lock:
             self._held[item] = data
         return data
-
-    def _end_reading(self, item: Item) -> None:
-        with self._changed:
-            if self._reading is item:
-                self._reading = None
-                self._changed.notify_all()
 
     def _next_to_hold(self) -> list[Item]:
         """Those in use, and as many of those to come as fit beside them."""
@@ -136,7 +131,7 @@ class Window:
                 del self._held[each]
 
     def _next_to_read(self) -> tuple[Item, list[Item]] | None:
-        if self._is_closed or self._has_failed or self._reading is not None:
+        if self._is_closed or self._has_failed or self._is_reading:
             return None
         if any(item not in self._held for item in self._in_use):  # Its operator will read it.
             return None
@@ -144,7 +139,7 @@ class Window:
         return next(((item, chosen) for item in chosen if item not in self._held), None)
 
     def _read_ahead(self) -> None:
-        with self._changed:
+        with self._lock:
             if self._is_reading_ahead or self._next_to_read() is None:
                 return
             if (take_over := self._route.carry_over()) is None:
@@ -157,20 +152,21 @@ class Window:
 
     def _run(self, take_over: Callable[[], None]) -> None:
         while True:
-            with self._changed:
+            with self._lock:
                 if (found := self._next_to_read()) is None:
                     self._is_reading_ahead = False
-                    self._changed.notify_all()
                     return
-                item = self._reading = found[0]
+                self._is_reading = True
                 self._make_room(*found)
             try:
                 take_over()
-                self._read(item)
+                self._read(found[0])
             except Exception:  # It was a guess. If an operator does need it, that one will raise.
                 self._has_failed = True
             finally:
-                self._end_reading(item)
+                with self._lock:
+                    self._is_reading = False
+                    self._changed.notify_all()
 
 
 _windows: "weakref.WeakSet[Window]" = weakref.WeakSet()
