@@ -35,6 +35,14 @@ def _no_forced_mode(monkeypatch):
     monkeypatch.delenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def _gradients_stay_on():
+    yield
+    was_on = torch.is_grad_enabled()
+    torch.set_grad_enabled(True)
+    assert was_on, "gradients were left off"
+
+
 @pytest.fixture
 def write(tmp_path):
     """Writes bytes to a file of the test's own and returns its path."""

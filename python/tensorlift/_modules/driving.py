@@ -197,7 +197,8 @@ class _Watching(TorchFunctionMode):
                 return False  # Or torch would warn that the copy does nothing.
             if not self._filler.is_queued(args[0]):
                 return func(*args, **kwargs)
-        if self._failure is not None:
+        # One with no tensor may be the end of a `no_grad` block, which must still take effect.
+        if self._failure is not None and next(tensors_in([args, kwargs]), None) is not None:
             raise self._failure
         try:
             if name in _COPIES and self._take_copy(args, kwargs):

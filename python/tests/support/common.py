@@ -1,6 +1,8 @@
 """Sample data, the reference loader, and ways to run code apart from the test process."""
 
 import ctypes
+import functools
+import gc
 import json
 import multiprocessing
 import os
@@ -110,8 +112,15 @@ def run_forked(job):
     return peak - before
 
 
+@functools.cache
+def _collect_once(_test):
+    """Earlier tests' garbage would otherwise close its files in the middle of this one."""
+    gc.collect()
+
+
 def open_descriptors():
     require("linux")
+    _collect_once(os.environ.get("PYTEST_CURRENT_TEST"))
     return sorted(os.listdir("/proc/self/fd"))
 
 
