@@ -119,9 +119,11 @@ def _collect_once(_test):
 
 
 def open_descriptors():
+    """Less sockets: those of earlier tests close whenever their idle time is up."""
     require("linux")
     _collect_once(os.environ.get("PYTEST_CURRENT_TEST"))
-    return sorted(os.listdir("/proc/self/fd"))
+    folder = Path("/proc/self/fd")
+    return sorted(path.name for path in folder.iterdir() if path.exists() and not path.is_socket())
 
 
 def run_cli(*arguments, status=0, **options):
