@@ -1,9 +1,12 @@
 // What an open checkpoint holds.
+#include <algorithm>
+
 #include "api/snapshot.h"
 #include "bindings.h"
 #include "formats/safetensors/writer.h"
 #include "manifest/index.h"
 #include "slicing/slices.h"
+#include "source/file_source.h"
 
 namespace tensorlift::python {
 namespace {
@@ -133,6 +136,13 @@ void bind_checkpoint(nb::module_& module) {
                guards.push_back({{guard, nullptr}, 0});
              }
              return guards;
+           })
+      .def("has_changed",
+           [](Self self) {
+             return std::ranges::any_of(self.manifest->sources, [](const auto& source) {
+               const auto* file = dynamic_cast<const FileSource*>(source.get());
+               return file != nullptr && file->has_changed();
+             });
            })
       .def("read_pickle",
            [](Self self) {

@@ -11,8 +11,8 @@ import sysconfig
 from ._base.errors import Error
 
 _USAGE = (
-    "%(prog)s [--device D] [--host-budget N] [--no-verify] [--report] "
-    "(SCRIPT | -m MODULE) [ARGUMENT ...]"
+    "%(prog)s [--device D] [--device-budget N] [--cache-budget N] [--host-budget N] [--no-verify] "
+    "[--report] (SCRIPT | -m MODULE) [ARGUMENT ...]"
 )
 
 
@@ -24,6 +24,12 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--device", metavar="D", help='where requests for CUDA go, such as "dml"')
+    parser.add_argument(
+        "--device-budget", metavar="N", help="the device's memory for weights; the rest is streamed"
+    )
+    parser.add_argument(
+        "--cache-budget", metavar="N", default=0, help="RAM in which to keep streamed weights"
+    )
     parser.add_argument("--host-budget", metavar="N", help='RAM for staging, such as "256MiB"')
     parser.add_argument(
         "--no-verify", dest="verify", action="store_false", help="check no checksums, as in torch"
@@ -62,7 +68,13 @@ def main() -> None:
     from ._patch import patch, state  # It imports torch, which --help should not wait for.
 
     try:
-        patch(options.device, host_budget=options.host_budget, verify=options.verify)
+        patch(
+            options.device,
+            device_budget=options.device_budget,
+            cache_budget=options.cache_budget,
+            host_budget=options.host_budget,
+            verify=options.verify,
+        )
     except Error as error:
         parser.exit(1, f"tensorlift: {error}\n")
     if options.report:

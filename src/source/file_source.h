@@ -31,10 +31,11 @@ class FileSource : public Source {
   std::shared_ptr<std::byte> map_part(std::uint64_t offset, std::uint64_t size_bytes,
                                       bool is_writable) const final;
 
+  // Since it was opened, even if reads still give the old bytes.
+  bool has_changed() const { return stamp() != opened_; }
+
  protected:
   std::uint64_t file_bytes() const { return opened_.size_bytes; }
-
-  bool has_changed() const { return stamp() != opened_; }
 
   bool has_changed_size() const { return stamp().size_bytes != opened_.size_bytes; }
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+from typing import SupportsIndex
 
 from .. import _native
 
@@ -17,11 +18,15 @@ class Settings:
 def make_settings(host_budget: int | str | None, verify: bool, dtype: object = None) -> Settings:
     if host_budget is None:
         host_budget = _native.DEFAULT_HOST_BUDGET
-    if not isinstance(host_budget, str):
-        host_budget = str(operator.index(host_budget))
-    size_bytes = _native.parse_size(host_budget)
+    size_bytes = parse_budget("host_budget", host_budget)
     _native.check_host_budget(size_bytes)
     return Settings(size_bytes, bool(verify), None if dtype is None else _cast_target(dtype))
+
+
+def parse_budget(name: str, given: int | str) -> int:
+    if not isinstance(given, str | SupportsIndex):
+        raise TypeError(f'{name} is a number of bytes, or text such as "6GiB", not {given!r}')
+    return _native.parse_size(given if isinstance(given, str) else str(operator.index(given)))
 
 
 def _cast_target(dtype: object) -> _native.DType:

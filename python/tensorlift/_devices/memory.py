@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .._base.scratch import lay_end_to_end, mapped_scratch
+from .._base.scratch import lay_end_to_end, mapped_scratch, reserved_scratch
 from .._base.strides import Geometry
 
 
@@ -43,3 +43,12 @@ def scratch_like(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     *offsets, total = lay_end_to_end(tensor.nbytes for tensor in tensors)
     memory = mapped_scratch(total)
     return [like_on_buffer(each, memory, at) for each, at in zip(tensors, offsets, strict=True)]
+
+
+def lasting_scratch_like(tensor: torch.Tensor) -> torch.Tensor:
+    """One such, with the strides of a dense `tensor`. A process can hold thousands of these."""
+    memory = reserved_scratch(max(tensor.nbytes, 1)).memory()
+    flat = on_buffer(memory, 0, tensor.dtype, tensor.nbytes)
+    return on_storage(
+        flat.untyped_storage(), flat.dtype, Geometry(0, tensor.shape, tensor.stride())
+    )

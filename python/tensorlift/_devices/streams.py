@@ -40,6 +40,38 @@ def carry_over(devices: Iterable[torch.device]) -> Callable[[], None]:
     return adopt
 
 
+def _side_stream(device: torch.device) -> Any:
+    """Its next work follows what is now on the current stream, and holds up no later work."""
+    module = _module(device)
+    with module.device(device.index):
+        if device not in _side_streams:
+            _side_streams[device] = module.Stream(device)
+        _side_streams[device].wait_stream(module.current_stream(device))
+    return _side_streams[device]
+
+
+@contextlib.contextmanager
+def _on_stream(device: torch.device, stream: Any) -> Iterator[None]:
+    module = _module(device)
+    with module.device(device.index):
+        before = module.current_stream(device)
+        try:
+            module.set_stream(stream)
+            yield
+        finally:
+            module.set_stream(before)
+
+
+def upload_pinned(to: torch.Tensor, pinned: torch.Tensor) -> torch.Tensor:
+    """The GPU reads the memory by itself, beside the kernels that are queued from now on."""
+    stream = _side_stream(to.device)
+    with _on_stream(to.device, stream):
+        try:
+            return to.copy_(pinned, non_blocking=True)
+        finally:
+            stream.synchronize()
+
+
 class _Slot:
     def __init__(self, size_bytes: int, device: torch.device) -> None:
         self._device = device
@@ -71,21 +103,16 @@ class _Copier:
         self, device: torch.device, tensors: Sequence[torch.Tensor], labels: Callable[[int], str]
     ) -> None:
         self._device, self._tensors, self._labels = device, tensors, labels
-        self._module = module = _module(device)
+        self._module = _module(device)
         self._last = 0
-        with module.device(device.index):
-            if device not in _side_streams:
-                _side_streams[device] = module.Stream(device)
-            # Not the current stream, where a restore in the background would hold up the model.
-            self._stream = _side_streams[device]
-            self._stream.wait_stream(module.current_stream(device))
+        self._stream = _side_stream(device)
 
     def make_slot(self, size_bytes: int) -> _Slot:
         with self._module.device(self._device.index):
             return _Slot(size_bytes, self._device)
 
     def submit(self, slot: _Slot, uploads: bool, copies: list[_native.Copy]) -> None:
-        with self._naming(), self._on_stream():
+        with self._naming(), _on_stream(self._device, self._stream):
             try:
                 for copy in copies:
                     self._last, start = copy.handle, copy.slot_offset
@@ -102,16 +129,6 @@ class _Copier:
         with self._naming(), self._module.device(self._device.index):
             (slot.event or self._stream).synchronize()
         slot.event = None
-
-    @contextlib.contextmanager
-    def _on_stream(self) -> Iterator[None]:
-        with self._module.device(self._device.index):
-            before = self._module.current_stream(self._device)
-            try:
-                self._module.set_stream(self._stream)
-                yield
-            finally:
-                self._module.set_stream(before)
 
     @contextlib.contextmanager
     def _naming(self) -> Iterator[None]:

@@ -28,8 +28,11 @@ def check_movable(module: torch.nn.Module) -> None:
         raise TypeError(f"expected a torch.nn.Module, not {type(module).__name__}")
     if any(isinstance(child, torch.jit.ScriptModule) for child in module.modules()):
         raise UnsupportedError("a ScriptModule keeps its tensors in C++; use tensorlift.jit.load")
-    if any(isinstance(tensor, Lazy) for tensor in module.parameters()):
-        raise ArgumentError("the module's weights are streamed; close() its stream first")
+    if any(isinstance(tensor, Lazy) for tensor in (*module.parameters(), *module.buffers())):
+        raise ArgumentError(
+            "the module's weights are streamed; close() its stream first or, under a patch with a "
+            "device budget, move it to the CPU"
+        )
 
 
 def replace_all(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:

@@ -23,6 +23,7 @@ from . import (
     tensor_moves,
     tracing,
 )
+from .budget import make_budget
 from .edits import Edits, check_scriptable
 
 # Each is left out, with a warning, if this torch lacks a name that it needs. Later ones wrap the
@@ -87,7 +88,12 @@ class Patch:
 
 
 def patch(
-    device: DeviceLike | None = None, *, host_budget: int | str | None = None, verify: bool = True
+    device: DeviceLike | None = None,
+    *,
+    device_budget: int | str | None = None,
+    cache_budget: int | str = 0,
+    host_budget: int | str | None = None,
+    verify: bool = True,
 ) -> Patch:
     """Sends torch's and safetensors' loads, saves and moves through tensorlift, in all threads.
 
@@ -96,6 +102,9 @@ def patch(
     Args:
         device: Where the application's requests for CUDA go. With one given, the large parameters
             of a model on the CPU lie in temporary files instead of RAM.
+        device_budget: The device's memory for the weights of all models together, in bytes or as
+            text such as "2GiB". What does not fit is streamed, as by `stream_weights`.
+        cache_budget: RAM in which to keep streamed weights.
         host_budget: As for `load`.
         verify: Checks each record's CRC-32, which torch does not. Turn it off for files whose
             records were filled in, or edited, after they were written.
@@ -117,9 +126,10 @@ def patch(
             chosen = None if spelled is None else resolve_lazily(spelled)
             # Plain "cuda" must go on meaning the current GPU, which the application may change.
             redirect = state.Redirect(None if spelled == "cuda" else chosen)
+            budget = make_budget(chosen, settings, device_budget, cache_budget)
             if not _in_force:
                 _install()
-            _in_force.append(Patch(state.Options(settings, chosen, redirect)))
+            _in_force.append(Patch(state.Options(settings, chosen, redirect, budget)))
             return _in_force[-1]
         finally:
             _follow_latest()

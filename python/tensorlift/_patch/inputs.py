@@ -8,6 +8,7 @@ import torch
 
 from .._compat import private
 from .._compat.lookup import require
+from . import state
 from .edits import Edits
 
 
@@ -23,6 +24,8 @@ def _followed(module: torch.nn.Module, inputs: Any) -> Any:
     first = next(module.parameters(), None)
     if first is None or first.is_cpu or first.is_meta:
         return inputs
+    if state.options.budget is not None:
+        state.options.budget.meet(module, first.device)
     tensors = [leaf for leaf in private.tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
     if not tensors or not all(tensor.is_cpu for tensor in tensors):
         return inputs

@@ -19,7 +19,7 @@ from .._io.sources import OpenedCheckpoint, name_of
 from .._objects.unpickling import Unpickling
 from .._transfer.loading import Loaded
 from .._transfer.placement import Placement
-from . import load_errors, load_settings, state
+from . import load_errors, load_settings, state, streamed_loads
 from .edits import Edits
 from .errors import also
 from .file_backed_route import FileBackedRoute
@@ -35,7 +35,9 @@ def load_reported(
 ) -> Any:
     def run() -> Loaded:
         route = cpu_route(f, opened.checkpoint, is_mmap)
-        placement = Placement(opened.checkpoint, map_location, cpu_route=route)
+        is_script = opened.checkpoint.format == "torchscript"  # Its tensors go to C++.
+        divert = None if state.options.budget is None or is_script else streamed_loads.divert
+        placement = Placement(opened.checkpoint, map_location, cpu_route=route, divert=divert)
         settings = state.options.settings
         if maps_shared():  # The program edits its files in place, and so outdates their checksums.
             settings = dataclasses.replace(settings, verify=False)

@@ -1,5 +1,6 @@
 """`Module.to` and its relatives: one run of the engine, after which ties still hold."""
 
+import contextlib
 import dataclasses
 import functools
 from collections import Counter
@@ -19,15 +20,18 @@ from .._devices.dtypes import as_cast_target, core_dtype
 from .._devices.names import CPU
 from .._devices.route import Route
 from .._devices.routes import route_for
+from .._modules.streaming.pool import Arrival
 from .._modules.swap import plain_mode, replace_all
 from .._modules.walk import named_tensors, tensor_attributes
 from .._transfer.copy_out import copy_out
 from .._transfer.host_memory import InRam
+from .._transfer.lazy import Lazy, become
 from .._transfer.moves import to_device, to_host
 from .._transfer.storage_groups import StorageGroup
 from .._transfer.tensors import NamedTensors
 from . import file_backed, scratch_tensors, state, tensor_moves
 from .edits import Edits
+from .streamed_moves import StreamedMove
 
 
 class _InFiles:
@@ -95,19 +99,24 @@ class _Move:
         # By id: a tensor, held so that the id stays its own, and its data after the move.
         self._moved: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
-    def prepare(self) -> None:
-        """The slow part, which changes nothing."""
+    def prepare(self, streamed: StreamedMove | None) -> None:
+        """The slow part, which changes nothing that a program can see."""
         reached: dict[int, torch.Tensor] = {}
         private.apply.of(self._module)(lambda tensor: reached.setdefault(id(tensor), tensor))
         attributes = {id(attribute.tensor) for attribute in tensor_attributes(self._module)}
+        wanted = [
+            Arrival(name, t, self._dtype_for(t) if id(t) in reached else t.dtype)
+            for name, t in named_tensors(self._module)
+            if id(t) in reached or (id(t) in attributes and _can_follow(t))
+        ]
+        if streamed is not None:
+            self._moved = streamed.prepare(wanted)
         groups: dict[tuple[Any, ...], dict[int, tuple[str, torch.Tensor]]] = {}
-        for name, tensor in named_tensors(self._module):
-            if id(tensor) in reached or (id(tensor) in attributes and _can_follow(tensor)):
-                dtype = self._dtype_for(tensor) if id(tensor) in reached else tensor.dtype
-                for each in (tensor, tensor.grad if tensor.is_leaf else None):
-                    if each is not None and self._is_ours(each, dtype):
-                        key = each.device, each.dtype, dtype
-                        groups.setdefault(key, {}).setdefault(id(each), (name, each))
+        for name, tensor, dtype in wanted:
+            for each in (tensor, tensor.grad if tensor.is_leaf else None):
+                if each is not None and id(each) not in self._moved and self._is_ours(each, dtype):
+                    key = each.device, each.dtype, dtype
+                    groups.setdefault(key, {}).setdefault(id(each), (name, each))
         for (home, _, dtype), group in groups.items():
             named, device = list(group.values()), self._device or home
             with state.report.timing("move", type(self._module).__name__) as row:
@@ -160,7 +169,12 @@ class _Move:
         if not is_trained or data is tensor:
             return data
         owned = [each for each in (tensor, tensor.grad) if id(each) in self._moved]
-        replace_all([self._moved[id(each)] for each in owned])
+        if isinstance(tensor, Lazy) or isinstance(data, Lazy):
+            grad = None if tensor.grad is None else self._convert(tensor.grad)
+            become(tensor, data)
+            tensor.grad, owned = grad, [tensor]
+        else:
+            replace_all([self._moved[id(each)] for each in owned])
         self._moved.update({id(each): (self._moved[id(each)][0],) * 2 for each in owned})
         return tensor
 
@@ -185,12 +199,16 @@ def _to(original: Any, module: torch.nn.Module, /, *args: Any, **kwargs: Any) ->
 
 
 def _move(module: torch.nn.Module, device: torch.device | None, dtype: torch.dtype | None) -> None:
-    move = _Move(module, device, dtype)
-    with releasing_on_error():
+    move, budget = _Move(module, device, dtype), state.options.budget
+    streamed = None if budget is None else StreamedMove(budget, module, device)
+    with releasing_on_error(), budget.lock if budget else contextlib.nullcontext():
         with plain_mode():
-            move.prepare()
+            move.prepare(streamed)
         with uninterrupted():
             move.commit()
+        del move  # It holds old data.
+        if streamed is not None:
+            streamed.finish()
 
 
 def _shorthand(

@@ -6,6 +6,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from .._compat import private
 from .._devices.memory import on_storage
 from .._devices.routes import HOST
+from .._transfer.tensors import shares_storage
 
 NEEDS = (private.storage_from_weak, private.view_base)
 
@@ -15,12 +16,7 @@ def may_be_sole_owner(tensor: torch.Tensor) -> bool:
     storage = tensor.untyped_storage()
     if private.view_base.of(tensor) is not None or storage.is_shared() or tensor.is_pinned():
         return False
-    count = private.storage_use_count.find()  # torch-directml's torch, 2.4.1 for the CPU, lacks it.
-    if count is None:
-        return True
-    unshared = torch.empty(0, device="cpu")
-    alone = unshared.untyped_storage()
-    return bool(count(private.storage_id.of(storage)) == count(private.storage_id.of(alone)))
+    return not shares_storage(tensor)
 
 
 def assign_if_sole_owner(tensor: torch.Tensor, data: torch.Tensor) -> bool:

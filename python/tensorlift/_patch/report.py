@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from .. import _native
+from .._modules.streaming.supply import Tallies, Tally
 
 _SAMPLE_SECONDS = 0.005
 
@@ -41,10 +42,11 @@ class Report:
 
     def __init__(self) -> None:
         self._rows: dict[tuple[str, str], Row] | None = None
+        self._tallies: Tallies | None = None
         self._first_bytes = self._peak_bytes = 0
 
     def start(self) -> None:
-        self._rows = {}
+        self._rows, self._tallies = {}, Tallies()
         self._first_bytes = self._peak_bytes = _native.anonymous_resident_bytes()
         # The system keeps a peak only of all resident memory, mapped files included.
         threading.Thread(target=self._sample, name="tensorlift-report", daemon=True).start()
@@ -71,9 +73,21 @@ class Report:
                 places = ", ".join(f"{_mib(size)} to {place}" for place, size in row.sizes.items())
                 rate = f"{row.seconds:.3f} s, {total / row.seconds / 1e9:.2f} GB/s"
                 lines.append(f"{action} {_native.printable(label)}: {places} in {rate}")
+        for tally in self._tallies.all if self._tallies else []:
+            lines += _on_streaming(tally)
         peak = max(self._peak_bytes, _native.anonymous_resident_bytes())
         ram = f"peak host RAM: {_mib(peak)} anonymous, up from {_mib(self._first_bytes)}"
         return "\n".join(f"tensorlift: {line}" for line in [*(lines or ["nothing loaded"]), ram])
+
+
+def _on_streaming(tally: Tally) -> list[str]:
+    stats = tally.stats()
+    return [
+        f"weights on {tally.device}: {_mib(stats.resident_bytes)} resident, "
+        f"{_mib(stats.streamed_bytes)} streamed, of which {_mib(stats.cached_bytes)} cached; "
+        f"read {_mib(stats.read_bytes)}, waited {stats.waited_seconds:.3f} s",
+        stats.advice,
+    ]
 
 
 def _mib(size_bytes: int) -> str:

@@ -17,12 +17,14 @@ from .._checkpoint.load import wants_mmap
 from .._checkpoint.safe_open import Slice, safe_open
 from .._checkpoint.torch_reader import TorchReader
 from .._compat.queries import is_faking
+from .._devices import names
 from .._io.sources import OpenedCheckpoint, name_of
 from .._objects.unpickling import Unpickling
 from . import state
 from .edits import Edits
 from .errors import also
 from .loaders import cpu_route, load_reported
+from .streamed_loads import StreamedReader
 
 _FOR_TORCH, _FOR_NUMPY = ("pt", "torch", "pytorch"), ("np", "numpy")
 _OWN_OPTIONS = {"dtype", "host_budget", "verify", "storage_options"}
@@ -138,7 +140,11 @@ class _SafeOpen(safe_open, metaclass=_StandsIn):
     def _torch_reader(
         self, checkpoint: _native.Checkpoint, device: Any, settings: Settings
     ) -> TorchReader:
-        return TorchReader(checkpoint, device, settings, cpu_route(self._file, checkpoint))
+        on_cpu, budget = cpu_route(self._file, checkpoint), state.options.budget
+        pool = budget and budget.pool_of(names.device(device))
+        if pool:
+            return StreamedReader(checkpoint, pool.supply.route, settings, on_cpu)
+        return TorchReader(checkpoint, device, settings, on_cpu)
 
     def _read(self, read: Any, *arguments: Any) -> Any:
         try:

@@ -5,6 +5,7 @@ import dataclasses
 import torch
 
 from .._base.settings import Settings, make_settings
+from .budget import Budget
 from .report import Report
 
 
@@ -25,6 +26,7 @@ class Options:
     settings: Settings
     device: torch.device | None = None
     redirect: Redirect = dataclasses.field(default_factory=Redirect)
+    budget: Budget | None = None
 
     @property
     def spares_ram(self) -> bool:

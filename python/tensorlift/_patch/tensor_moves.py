@@ -18,6 +18,7 @@ from .._devices.routes import route_for
 from .._transfer.tensors import copy_in_pieces
 from . import file_backed, scratch_tensors, state
 from .edits import Edits
+from .streamed_moves import stand_in_for
 
 CASTS = {
     "double": torch.float64,
@@ -133,6 +134,11 @@ def _to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
     if memory_format in (None, torch.preserve_format) and not _is_recorded(tensor):
         if device.type == "cpu" and _casts_into_file(tensor, dtype):
             return cast_into_file(tensor, dtype)
+        if (
+            file_backed.is_backed(tensor)
+            and (lazy := stand_in_for(tensor, device, dtype)) is not None
+        ):
+            return lazy
         if device.type not in ("cpu", "meta") and _suits_engine(tensor):
             return _stream(torch.empty(tensor.shape, dtype=dtype, device=device), tensor)
     return original(_unmapped(tensor, device), *args, **kwargs)

@@ -69,7 +69,7 @@ class InPinnedRam:
     """RAM that is kept from one offload to the next, and that a GPU can reach by itself."""
 
     def __init__(self) -> None:
-        self._arena: _Arena | None = None
+        self._arena: Arena | None = None
 
     def copy_groups(
         self, groups: list[StorageGroup], settings: Settings, meter: ProgressMeter
@@ -77,7 +77,7 @@ class InPinnedRam:
         *offsets, total = lay_end_to_end(group.size_bytes for group in groups)
         # Whoever still views the last copies, through a state_dict say, must not see them change.
         if self._arena is None or len(self._arena.memory) < total or self._arena.lent() is not None:
-            self._arena = _Arena(total)
+            self._arena = Arena(total)
         arena = self._arena
         copies = _copies_in(arena.lend(), groups, offsets)
         on_cuda = all(is_nvidia(group.route.device) for group in groups)
@@ -91,7 +91,7 @@ class InPinnedRam:
         return copies
 
 
-class _Arena:
+class Arena:
     def __init__(self, size_bytes: int) -> None:
         self.memory = system.private_memory(size_bytes)
         self.lent: Any = lambda: None

@@ -1,6 +1,6 @@
 """A tensor that has its shape, dtype and device, but whose data comes when an operator needs it.
 
-Views and casts of one are lazy too. One that is written to keeps its data from then on.
+Views and casts of one are lazy too.
 """
 
 import copy
@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import _native
 from .._base.errors import UnsupportedError
 from .._compat import private
-from .recipes import Cast, Given, Lent, Recipe, Step, with_loans
+from .._devices.routes import route_for
+from .recipes import Cast, Cell, Held, Lent, Recipe, Step, with_loans
 from .rows import by_rows, embed_by_rows
-from .tensors import swap_data
+from .tensors import copy_in_pieces, is_plain, swap_data
+from .writes import overwrite, write
 
 _aten = torch.ops.aten
 _DATA: Any = torch.Tensor.data  # torch's own descriptor.
@@ -65,12 +68,12 @@ class Lazy(torch.Tensor):
 
     def keep_data(self) -> torch.Tensor:
         """Its data as an ordinary tensor, which it keeps for good."""
-        self.recipe.source.keep()
-        return self.recipe.make({})
+        self.recipe.cell.keep()
+        return self.recipe.now().make({})
 
     def on_host(self) -> torch.Tensor:
         """An ordinary copy on the CPU."""
-        values = self.recipe.make_on_host()
+        values = self.recipe.now().copy_to_host()
         if isinstance(self, torch.nn.Parameter):
             return torch.nn.Parameter(values, self.requires_grad)
         return values.requires_grad_(self.requires_grad)
@@ -93,7 +96,7 @@ class Lazy(torch.Tensor):
         return self.keep_data().detach().requires_grad_(self.requires_grad)
 
     def tolist(self) -> Any:
-        return self.recipe.make_on_host().tolist()
+        return self.recipe.now().on_host().tolist()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.on_host().__reduce_ex__(protocol)
@@ -107,14 +110,12 @@ class Lazy(torch.Tensor):
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        source = self.recipe.source
-        if source.kept is None:
-            recipe = Recipe(
-                Cast(self.recipe, Step(_aten.clone.default, (), {})), (), self.recipe.twin.clone()
-            )
-            twin: torch.Tensor = Lazy.of(recipe, self.device)
+        values = self.recipe.now()
+        if values.source.root is None:
+            twin = values.make({}).clone()
         else:
-            twin = self.recipe.make({}).clone()
+            clone = Cast(values, Step(_aten.clone.default, (), {}), self.recipe.twin.clone())
+            twin = Lazy.of(Recipe.of(clone, self.recipe.cell.spills), self.device)
         twin.requires_grad_(self.requires_grad)
         state = {key: value for key, value in vars(self).items() if key != "recipe"}
         vars(twin).update(copy.deepcopy(state, memo))
@@ -129,14 +130,21 @@ def become(tensor: torch.Tensor, data: torch.Tensor) -> None:
     """As `tensor.data = data`, where either of them is lazy."""
     if not isinstance(data, torch.Tensor):
         raise TypeError(f"data must be a tensor, not {type(data).__name__}")
+    if data is tensor:
+        return
     is_parameter, recipe = isinstance(tensor, torch.nn.Parameter), vars(tensor).get("recipe")
     grad = tensor.grad if tensor.is_leaf else None
     with torch.inference_mode(False):
         if data.is_inference():  # A parameter must outlast that mode.
             data = Lazy.of(data.recipe, data.device) if isinstance(data, Lazy) else data.clone()
+        was_lazy = isinstance(tensor, Lazy)
+        if isinstance(data, Lazy):  # First, since another thread may be using the tensor.
+            _dress(tensor, data.recipe, is_parameter)
+            data.recipe.cell.spills |= is_parameter and data.recipe.cell.is_streamed
         old = swap_data(tensor, data)
-    _dress(old, recipe if isinstance(tensor, Lazy) else None, is_parameter=False)
-    _dress(tensor, data.recipe if isinstance(data, Lazy) else None, is_parameter)
+    _dress(old, recipe if was_lazy else None, is_parameter=False)
+    if not isinstance(data, Lazy):
+        _dress(tensor, None, is_parameter)
     if grad is not None and (grad.shape, grad.dtype, grad.device) == (
         data.shape,
         data.dtype,
@@ -152,9 +160,9 @@ def _dress(tensor: torch.Tensor, recipe: Recipe | None, is_parameter: bool) -> N
         vars(tensor).pop(private.is_parameter.attribute, None)
         tensor.__class__ = torch.nn.Parameter if is_parameter else torch.Tensor
     else:
-        tensor.__class__ = Lazy
         vars(tensor)["recipe"] = recipe
         private.is_parameter.set(tensor, is_parameter)
+        tensor.__class__ = Lazy
 
 
 class _GuardedData:
@@ -164,7 +172,9 @@ class _GuardedData:
         return _DATA.__get__(tensor, owner)  # On the class, that is torch's own descriptor.
 
     def __set__(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
-        if isinstance(tensor, Lazy):
+        if isinstance(tensor, Lazy) or (
+            isinstance(value, Lazy) and type(tensor) is torch.nn.Parameter
+        ):
             become(tensor, value)
         else:
             _DATA.__set__(tensor, value.keep_data() if isinstance(value, Lazy) else value)
@@ -184,10 +194,32 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = _without_data(func, facts, args[0], args[1:], kwargs)
         if result is not NotImplemented:
             return result
-    for at, name in facts.written:
-        for lazy in _lazy_in([args[at] if at < len(args) else kwargs.get(name)]):
-            lazy.recipe.source.keep()
-    return _run(func, args, kwargs)
+    if func is _aten.copy_.default and _copy_on_host(*args[:2]):
+        return args[0]
+    written = [args[at] if at < len(args) else kwargs.get(name) for at, name in facts.written]
+    return _run(func, args, kwargs, [lazy.recipe.cell for lazy in _lazy_in(written)])
+
+
+def _copy_on_host(to: torch.Tensor, source: object) -> bool:
+    """As `load_state_dict` needs. False if the copy takes the window."""
+    if isinstance(source, Lazy):
+        values = source.recipe.now()
+        to_host = to.recipe.cell.is_streamed if isinstance(to, Lazy) else to.is_cpu
+        is_whole = values.source.root is not None and not values.steps
+        if not (values.source.is_on_host or (is_whole and to_host)):
+            return False
+        source = values.on_host()
+    if not (isinstance(source, torch.Tensor) and source.is_cpu and is_plain(source)):
+        return False
+    if isinstance(to, Lazy):
+        return overwrite(to.recipe, source)
+    if to.is_cpu:
+        _aten.copy_.default(to, source)
+    elif to.shape == source.shape and is_plain(to) and route_for(to.device).copies_pieces:
+        copy_in_pieces(to, source, _native.DEFAULT_HOST_BUDGET)
+    else:
+        return False
+    return True
 
 
 _dispatchers: list[Callable[..., Any]] = [_dispatch]  # The last is in use.
@@ -202,16 +234,15 @@ def _without_data(
         return lazy
     if operator is _aten.set_.source_Tensor and _is_alike(lazy, args[0]):  # Parametrizations do it.
         given = args[0]
-        lazy.recipe = (
-            given.recipe if isinstance(given, Lazy) else Recipe(Given(given), (), recipe.twin)
-        )
+        held = Recipe(Cell(Held(given.detach())), (), recipe.twin)
+        lazy.recipe = given.recipe if isinstance(given, Lazy) else held
         return lazy
     if torch.Tag.inplace_view in operator.tags:
         raise UnsupportedError(
             f"{operator} cannot change a streamed weight's shape or memory; assign to its `.data`"
         )
     if operator is _aten.embedding.default:
-        return embed_by_rows(recipe, args, kwargs)
+        return embed_by_rows(recipe.now(), args, kwargs)
     if any(isinstance(each, torch.Tensor) for each in (*args, *kwargs.values())):
         return NotImplemented
     if facts.needs_only_shape:
@@ -221,10 +252,11 @@ def _without_data(
     if facts.is_view:
         with torch.inference_mode(lazy.is_inference()):  # As torch's own views are.
             return _views(lazy, Step(operator, args, kwargs))
-    is_copy = operator is private.copy_operator.get().default and recipe.source.kept is None
+    values = recipe.now()
+    is_copy = operator is private.copy_operator.get().default and values.source.root is not None
     if is_copy and kwargs.get("device") in (None, lazy.device) and not kwargs.get("pin_memory"):
         step = Step(operator, args, {key: kwargs[key] for key in kwargs.keys() - {"device"}})
-        return Lazy.of(Recipe(Cast(recipe, step), (), step.apply(recipe.twin)), lazy.device)
+        return Lazy.of(Recipe.of(Cast(values, step, step.apply(recipe.twin))), lazy.device)
     return NotImplemented
 
 
@@ -233,18 +265,16 @@ def _is_alike(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _views(lazy: Lazy, step: Step) -> Any:
-    source, steps, twin = lazy.recipe
+    cell, steps, twin = lazy.recipe
     if step.operator in (_aten.detach.default, _aten.alias.default):
         return Lazy.of(lazy.recipe, lazy.device)
     twins = step.apply(twin)
     if isinstance(twins, torch.Tensor):
-        if (
-            twins.is_conj() or twins.is_neg()
-        ):  # A wrapper has no such flags, so it gets the real one.
+        if twins.is_conj() or twins.is_neg():  # A wrapper has no such flags.
             return step.apply(lazy.keep_data())
-        return Lazy.of(Recipe(source, (*steps, step), twins), lazy.device)
+        return Lazy.of(Recipe(cell, (*steps, step), twins), lazy.device)
     return [
-        Lazy.of(Recipe(source, (*steps, step._replace(position=at)), each), lazy.device)
+        Lazy.of(Recipe(cell, (*steps, step._replace(position=at)), each), lazy.device)
         for at, each in enumerate(twins)
     ]
 
@@ -262,22 +292,26 @@ def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
-def _run(operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _run(operator: Any, args: Any, kwargs: dict[str, Any], written: list[Cell]) -> Any:
     lazies = {id(each): each for each in _lazy_in([*args, *kwargs.values()])}
-    plans = {key: by_rows(each.recipe) for key, each in lazies.items()}
+    plans = {
+        key: by_rows(each.recipe.now())
+        for key, each in lazies.items()
+        if each.recipe.cell not in written
+    }
 
-    def use(lent: Lent) -> Any:
-        real = {key: plan.make(lent) for key, plan in plans.items()}
+    def call(lent: Lent) -> Any:
+        real = {key: plans.get(key, each.recipe.now()).make(lent) for key, each in lazies.items()}
         back = {id(value): lazies[key] for key, value in real.items()}
+
+        def made(value: Any) -> Any:
+            return _mapped(value, lambda each: real.get(id(each), each))
+
         try:
-            result = operator(
-                *(_mapped(each, lambda x: real.get(id(x), x)) for each in args),
-                **{
-                    key: _mapped(each, lambda x: real.get(id(x), x)) for key, each in kwargs.items()
-                },
-            )
-            return _mapped(result, lambda x: back.get(id(x), x))
+            result = operator(*map(made, args), **{key: made(each) for key, each in kwargs.items()})
+            return _mapped(result, lambda each: back.get(id(each), each))
         finally:
             real.clear()  # A traceback would hold them.
 
-    return with_loans([plan.loan() for plan in plans.values()], use)
+    loans = [plan.loan() for plan in plans.values()]
+    return write(written, loans, call) if written else with_loans(loans, call)

@@ -28,7 +28,7 @@ def load_blocks(
     if placement.location_fn is None:
         blocks = Blocks(name, request, list(map(placement.route, destinations)), settings, meter)
         blocks.check_bare_storages()
-        blocks.load(range(len(blocks)))
+        blocks.load(placement.divert(blocks) if placement.divert else range(len(blocks)))
     else:
         on_cpu = [placement.route("cpu")] * len(destinations)
         blocks = Blocks(name, request, on_cpu, settings, meter)

@@ -1,6 +1,6 @@
 """map_location and its relatives: which device each saved tag or name goes to."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import torch
@@ -12,6 +12,7 @@ from .._devices.failures import device_failure
 from .._devices.names import DeviceLike, present_devices, resolve_device, spell_device
 from .._devices.route import Route
 from .._devices.routes import HOST, route_for
+from .blocks import Blocks
 
 LocationFn: TypeAlias = Callable[[torch.UntypedStorage, str], Any]
 MapLocation: TypeAlias = DeviceLike | Mapping[Any, DeviceLike] | LocationFn | None
@@ -25,7 +26,10 @@ class Placement:
         device_map: Mapping[str, DeviceLike] | None = None,
         bookkeeping_on_cpu: bool = False,
         cpu_route: Route = HOST,
+        divert: Callable[[Blocks], Iterable[int]] | None = None,
     ) -> None:
+        """`divert` may load some blocks by a route of its own, and gives the others."""
+        self.divert = divert
         self._cpu_route = cpu_route
         self._checkpoint = checkpoint
         self._routes: dict[str, Route] = {}

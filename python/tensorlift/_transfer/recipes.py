@@ -1,12 +1,19 @@
-"""How to get the values of a lazy tensor: a source, and the views that were taken of it."""
+"""How to get the values of a lazy tensor: a source, and the views that were taken of it.
+
+A source's values never change. A lazy tensor and its views share a cell, and a write gives that
+cell another source. So whatever was computed lazily from the old one stays right.
+"""
 
 import abc
+import dataclasses
 import functools
-import weakref
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import torch
+
+from .._devices.memory import lasting_scratch_like
 
 T = TypeVar("T")
 
@@ -27,20 +34,27 @@ class Lender(Protocol):
 
 
 class Source(abc.ABC):
-    def __init__(self) -> None:
-        self.kept: torch.Tensor | None = None  # Once it has these, they are its values for good.
-        self.copies: weakref.WeakSet[Source] = weakref.WeakSet()
+    twin: torch.Tensor  # On the meta device, with the same dtype and geometry.
+    is_on_host = False  # Whether `on_host` reads nothing.
 
     @abc.abstractmethod
     def loan(self) -> Loan | None:
-        """What `make` needs."""
+        """What `make` and `take` need."""
 
     @abc.abstractmethod
     def make(self, lent: Lent) -> torch.Tensor: ...
 
+    def take(self, lent: Lent) -> torch.Tensor:
+        """As `make`, for a caller that keeps the result, and may write to it."""
+        return self.make(lent)
+
     @abc.abstractmethod
-    def make_on_host(self) -> torch.Tensor:
-        """A CPU copy that takes little RAM."""
+    def on_host(self) -> torch.Tensor:
+        """The values on the CPU, in little RAM. They must only be read."""
+
+    def copy_to_host(self) -> torch.Tensor:
+        """The same, for a caller that may write to them."""
+        return self.on_host()
 
     def row_count(self) -> int:
         """Zero unless it has `rows` to give."""
@@ -50,16 +64,66 @@ class Source(abc.ABC):
         """Just these rows, end to end. None where the whole is as cheap."""
         return None
 
-    def keep(self) -> None:
-        """For one that is about to be written to, or whose address is given away."""
-        for copy in list(self.copies):  # They are of the values that it has now.
-            copy.keep()
-        if self.kept is None:
-            with_loans([self.loan()], self._adopt)
+    @property
+    def root(self) -> "Root | None":
+        """None if its values stay on the device."""
+        return None
 
-    def _adopt(self, lent: Lent) -> None:
-        if self.kept is None:  # Another thread may have come first.
-            self.kept = self.make(lent)
+
+class Root(Source):
+    """A source that reads its values from outside the device."""
+
+    @property
+    def root(self) -> "Root":
+        return self
+
+    @abc.abstractmethod
+    def sibling(self, values: torch.Tensor, twin: torch.Tensor, replaces: bool) -> "Root":
+        """One that is streamed as this is, from a copy of those values, cast and broadcast."""
+
+    @abc.abstractmethod
+    def warn_of_staying(self) -> None: ...
+
+
+class Held(Source):
+    """Values that stay on the device. They alone are written in place."""
+
+    def __init__(self, data: torch.Tensor) -> None:
+        self.data = data
+
+    def loan(self) -> None:
+        return None
+
+    def make(self, lent: Lent) -> torch.Tensor:
+        return self.data
+
+    def on_host(self) -> torch.Tensor:
+        return self.data.to("cpu", copy=True)
+
+
+@dataclasses.dataclass(eq=False)
+class Cell:
+    source: Source
+    # Whether it leaves the device again after a write. That costs a copy, which a passing result
+    # is not worth, nor a buffer that every pass writes to.
+    spills: bool = False
+    lock: Any = dataclasses.field(default_factory=threading.RLock)  # Of those who change `source`.
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.source.root is not None
+
+    def keep(self, warns: bool = True) -> None:
+        """Brings its values to the device for good."""
+        with self.lock:
+            source, self.spills = self.source, False
+            if source.root is not None:
+                if warns and source is source.root:
+                    source.root.warn_of_staying()
+                with_loans([source.loan()], self.hold)
+
+    def hold(self, lent: Lent) -> None:
+        self.source = Held(self.source.take(lent))
 
 
 class Step(NamedTuple):
@@ -75,22 +139,28 @@ class Step(NamedTuple):
         return result if self.position is None else result[self.position]
 
 
-class Recipe(NamedTuple):
+class Values(NamedTuple):
+    """What a lazy tensor has at one moment."""
+
     source: Source
     steps: tuple[Step, ...]
-    twin: torch.Tensor  # On the meta device, with the same dtype and geometry.
 
     def loan(self) -> Loan | None:
-        return self.source.loan() if self.source.kept is None else None
+        return self.source.loan()
 
     def make(self, lent: Lent) -> torch.Tensor:
-        kept = self.source.kept
-        return self.view_of(self.source.make(lent) if kept is None else kept)
+        return self.view_of(self.source.make(lent))
 
-    def make_on_host(self) -> torch.Tensor:
-        if self.source.kept is not None:
-            return self.make({}).cpu()
-        return self.view_of(self.source.make_on_host())
+    def on_host(self) -> torch.Tensor:
+        """They must only be read."""
+        if isinstance(self.source, Held):  # Not every device copies a view as it lies.
+            return self.make({}).to("cpu", copy=True)
+        return self.view_of(self.source.on_host())
+
+    def copy_to_host(self) -> torch.Tensor:
+        if isinstance(self.source, Held):
+            return self.on_host()
+        return self.view_of(self.source.copy_to_host())
 
     def view_of(self, whole: torch.Tensor) -> torch.Tensor:
         for step in self.steps:
@@ -98,13 +168,28 @@ class Recipe(NamedTuple):
         return whole
 
 
-class Cast(Source):
-    """A copy in another dtype. Autocast and autograd hold such copies of every weight."""
+class Recipe(NamedTuple):
+    cell: Cell
+    steps: tuple[Step, ...]
+    twin: torch.Tensor
 
-    def __init__(self, original: Recipe, step: Step) -> None:
-        super().__init__()
-        self._original, self._step = original, step
-        original.source.copies.add(self)
+    @classmethod
+    def of(cls, source: Source, spills: bool = False) -> "Recipe":
+        return cls(Cell(source, spills), (), source.twin)
+
+    def now(self) -> Values:
+        return Values(self.cell.source, self.steps)
+
+
+class Cast(Source):
+    """A copy, as in another dtype. Autocast and autograd hold such copies of every weight."""
+
+    def __init__(self, original: Values, step: Step, twin: torch.Tensor) -> None:
+        self._original, self._step, self.twin = original, step, twin
+
+    @property
+    def root(self) -> Root | None:
+        return self._original.source.root
 
     def loan(self) -> Loan | None:
         return self._original.loan()
@@ -114,26 +199,9 @@ class Cast(Source):
             result: torch.Tensor = self._step.apply(self._original.make(lent))
         return result
 
-    def make_on_host(self) -> torch.Tensor:
-        result: torch.Tensor = self._step.apply(self._original.make_on_host())
-        return result
-
-
-class Given(Source):
-    """An ordinary tensor that a lazy one was set to."""
-
-    def __init__(self, data: torch.Tensor) -> None:
-        super().__init__()
-        self._data = self.kept = data.detach()
-
-    def loan(self) -> None:
-        return None
-
-    def make(self, lent: Lent) -> torch.Tensor:
-        return self._data
-
-    def make_on_host(self) -> torch.Tensor:
-        return self._data.cpu()
+    def on_host(self) -> torch.Tensor:
+        with torch.inference_mode(False):
+            return lasting_scratch_like(self.twin).copy_(self._original.on_host())
 
 
 def with_loans(loans: Sequence[Loan | None], use: Callable[[Lent], T]) -> T:

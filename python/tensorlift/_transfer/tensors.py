@@ -24,6 +24,16 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
+def shares_storage(tensor: torch.Tensor) -> bool | None:
+    """Whether anything else uses its storage. None on torch-directml's torch, which cannot say."""
+    count = private.storage_use_count.find()
+    if count is None:
+        return None
+    storage, unshared = tensor.untyped_storage(), torch.empty(0, device="cpu")
+    alone = unshared.untyped_storage()
+    return bool(count(private.storage_id.of(storage)) != count(private.storage_id.of(alone)))
+
+
 def swap_data(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
     """As `tensor.data = data`, between any kinds of tensor. Returns one with the old data."""
     require(private.backward_hooks, private.post_accumulate_hooks)  # While nothing has changed.

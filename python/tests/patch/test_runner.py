@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import torch
+from support import fake
 from support.assemble import retagged, saved
 from support.common import HANG_SECONDS, MIB
 
@@ -61,3 +62,24 @@ def test_a_bad_command_line_gets_a_message(tmp_path, arguments, status, words):
     assert (result.returncode, result.stdout) == (status, "")
     assert words in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.kinds("directml")
+@pytest.mark.usefixtures("device")  # It skips where the look-alike cannot be built.
+def test_the_report_says_what_was_streamed_and_which_budget_to_raise(tmp_path, write, monkeypatch):
+    for folder in (fake.LOOKALIKE_FOLDER, fake.LOOKALIKE_FOLDER.parents[1]):
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    program = """if True:
+        import torch
+        def main():
+            model = torch.nn.Sequential(*(torch.nn.Linear(512, 512, False) for _ in range(8)))
+            model.cuda()(torch.ones(1, 512))
+        main()
+    """
+    budgets = ["--device-budget", "3MiB", "--cache-budget", "2MiB", "--host-budget", "1MiB"]
+    result = run(tmp_path, "--device", "dml", *budgets, "--report", write(program.encode(), "a.py"))
+    assert result.returncode == 0, result.stderr
+    weights = "2.0 MiB resident, 6.0 MiB streamed, of which 2.0 MiB cached; read 6.0 MiB, waited"
+    assert weights in result.stderr
+    assert "device budget of 8,388,608 bytes" in result.stderr
+    assert "cache budget of 6,291,456" in result.stderr

@@ -7,13 +7,12 @@ import linecache
 import os
 import random
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from support.assemble import WRITERS, saved
-from support.common import HANG_SECONDS, run_forked
+from support.common import MIB, anonymous_bytes, run_forked
 from support.compare import assert_same
 from support.streaming import (
     LAYER_BYTES,
@@ -23,6 +22,7 @@ from support.streaming import (
     is_streamed,
     resident,
     sample_input,
+    settle,
     streamed,
 )
 from support.system import needs
@@ -35,12 +35,6 @@ from tensorlift._modules.streaming.plan import make_plan
 pytestmark = pytest.mark.filterwarnings("ignore:.*stays on the device")
 X = sample_input()
 MODES = pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-
-
-def settle():
-    for thread in threading.enumerate():
-        if thread.name == "tensorlift-stream":
-            thread.join(HANG_SECONDS)
 
 
 @MODES
@@ -169,6 +163,35 @@ def test_a_changed_weight_is_never_dropped(path, change, mode):
     assert model.layers[4].weight.equal(want.layers[4].weight)
     assert type(model.layers[4].weight) is nn.Parameter
     assert model.layers[5].weight.is_meta
+
+
+@pytest.mark.filterwarnings("error")
+def test_changed_weights_go_on_being_streamed(path):
+    (model, stream), want = streamed(path, layers=1), Stack()
+    for each in (model, want):
+        each.load_state_dict(Stack(seed=1).state_dict())
+        optimizer = torch.optim.SGD(each.parameters(), 0.1, momentum=0.5, weight_decay=0.1)
+        for _ in range(2):
+            optimizer.zero_grad()
+            each(X, 3).square().sum().backward()
+            optimizer.step()
+    assert model(X).equal(want(X))
+    assert stream.stats().streamed_bytes == 12 * LAYER_BYTES
+
+
+def test_a_weight_that_has_no_room_on_disk_stays_on_the_device(path, tmp_path, monkeypatch):
+    model, _ = streamed(path, layers=1)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    with pytest.warns(UserWarning, match=r"layers\.2\.weight.* stays"), torch.no_grad():
+        model.layers[2].weight.mul_(2)
+    assert model.layers[2].weight.equal(2 * Stack().layers[2].weight)
+
+
+def test_threads_that_write_one_weight_lose_no_write(path):
+    weight = streamed(path, layers=1)[0].layers[2].weight.detach()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda row: weight[row].fill_(row), range(40)))
+    assert weight[:40].equal(torch.arange(40.0)[:, None].expand(40, WIDTH))
 
 
 def test_another_tensor_can_be_given_a_streamed_weight(path):
@@ -321,11 +344,23 @@ def test_a_file_that_changes_unguarded_is_an_error(path):
 
 
 @needs("leases")
-def test_torch_can_save_over_the_file_that_is_streamed(path):
+def test_a_save_over_the_file_loses_nothing_and_is_an_error_afterwards(path):
     model, _ = streamed(path)
     torch.save(model.state_dict(), path)
-    assert model(X).equal(Stack()(X))
     assert resident(path)(X).equal(Stack()(X))
+    with pytest.raises(tensorlift.CorruptError, match="changed"):
+        model(X)
+
+
+@needs("leases")
+def test_a_writer_of_the_file_costs_no_ram(write):
+    path = write(saved(nn.ParameterList(torch.ones(1024, 1024) for _ in range(16)).state_dict()))
+    model = nn.ParameterList(torch.empty(1024, 1024, device="meta") for _ in range(16))
+    tensorlift.stream_weights(model, path, device="cpu", device_budget="4MiB")
+    before = anonymous_bytes()
+    path.write_bytes(b"")
+    assert anonymous_bytes() - before < 16 * MIB
+    assert copy.copy(model[9]).tolist() == torch.ones(1024, 1024).tolist()
 
 
 def test_a_ctrl_c_at_any_line_leaves_the_next_pass_working(path):
@@ -428,7 +463,8 @@ def test_any_plan_keeps_to_its_room():
     for count, depth in itertools.product(range(1, 60), (1, 3)):
         sizes = [dice.choice([1, 1, 2, 3, 40]) * dice.randint(1, 3) for _ in range(count)]
         room = dice.randint(max(sizes), sum(sizes))
-        streamed_ones, window = make_plan(sizes, room, depth)
+        present = dice.sample(range(count), dice.randint(0, count))
+        streamed_ones, window = make_plan(sizes, room, depth, present)
         streamed_sizes = [sizes[at] for at in streamed_ones]
         assert sum(sizes) - sum(streamed_sizes) + window <= room
         assert window >= max(streamed_sizes, default=0)

@@ -1,28 +1,31 @@
 """stream_weights on the test devices: the budget holds, and `close` frees the device."""
 
 import gc
+import threading
 
 import pytest
 import torch
 from support.compare import assert_same
-from support.streaming import LAYER_BYTES, WIDTH, resident, sample_input, streamed
+from support.streaming import LAYER_BYTES, WIDTH, resident, sample_input, settle, streamed
 
 import tensorlift
+from tensorlift._modules.streaming.stored import Stored
 
 pytestmark = pytest.mark.kinds("storage", "opaque", "directml")
 ACTIVATION_BYTES = 24 * WIDTH * 4 + 8
 
 
-@pytest.mark.parametrize("cached_layers", [0, 12])
+@pytest.mark.parametrize(("cached_layers", "host_budget"), [(0, "1MiB"), (0, None), (12, "1MiB")])
 @pytest.mark.parametrize("layers", [1, 6])
-def test_outputs_within_the_budget(path, device, panel, layers, cached_layers):
+def test_outputs_within_the_budget(path, device, panel, layers, cached_layers, host_budget):
     x = sample_input(device)
     with torch.no_grad():
         want = resident(path, device)(x, 3).cpu()
     gc.collect()
     panel.reset()
     before = panel.live_bytes
-    model, stream = streamed(path, device, layers, cache_budget=cached_layers * LAYER_BYTES)
+    budgets = {"cache_budget": cached_layers * LAYER_BYTES, "host_budget": host_budget}
+    model, stream = streamed(path, device, layers, **budgets)
     assert {each.device for each in model.parameters()} == {device}
     with stream, torch.no_grad():
         for _ in range(3):
@@ -30,7 +33,7 @@ def test_outputs_within_the_budget(path, device, panel, layers, cached_layers):
         stats = stream.stats()
     assert panel.peak_bytes - before <= layers * LAYER_BYTES + ACTIVATION_BYTES
     assert panel.live_bytes == before
-    assert (stats.read_bytes == stats.streamed_bytes) == (cached_layers == 12)
+    assert (stats.read_bytes == stats.streamed_bytes) == (cached_layers == 12 or not host_budget)
 
 
 def test_a_device_that_cannot_say_what_is_free_needs_a_budget(path, device):
@@ -43,3 +46,29 @@ def test_a_save_needs_no_more_of_the_device(path, tmp_path, device, panel):
     panel.capacity_bytes = panel.live_bytes
     tensorlift.save(model.state_dict(), tmp_path / "copy.pt")
     assert_same(tensorlift.load(tmp_path / "copy.pt", "cpu"), tensorlift.load(path), exact=False)
+
+
+def test_a_thread_reads_ahead_into_ram_and_leaves_the_device_alone(path, device, monkeypatch):
+    fills, fill = [], Stored.fill
+
+    def noting(stored, tensor):
+        fills.append((threading.current_thread().name, tensor.device.type))
+        return fill(stored, tensor)
+
+    monkeypatch.setattr(Stored, "fill", noting)
+    model, _ = streamed(path, device, layers=1)
+    for layer in model.layers:
+        sample_input(device).mm(layer.weight)
+        settle()
+    assert fills == [("MainThread", "cpu"), *[("tensorlift-stream", "cpu")] * 11]
+
+
+def test_a_dropped_model_frees_the_device(path, device, panel):
+    gc.collect()
+    before = panel.live_bytes
+    model = streamed(path, device)[0]
+    with torch.no_grad():
+        model(sample_input(device))
+    settle()
+    del model
+    assert panel.live_bytes == before

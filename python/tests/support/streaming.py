@@ -1,10 +1,13 @@
 """A model that uses its weights in the ways that break hooks, and what tests of streaming share."""
 
+import threading
+
 import torch
 from torch import nn
 from torch.nn import functional
 
 import tensorlift
+from support.common import HANG_SECONDS
 
 WIDTH = 160
 LAYER_BYTES = WIDTH * WIDTH * 4
@@ -58,3 +61,10 @@ def is_streamed(tensor):
 
 def a_streamed_layer(model):
     return next(layer for layer in model.layers[1:] if is_streamed(layer.weight))
+
+
+def settle():
+    """Waits until nothing is being read ahead."""
+    for thread in threading.enumerate():
+        if thread.name == "tensorlift-stream":
+            thread.join(HANG_SECONDS)

@@ -11,10 +11,12 @@
 #include <span>
 #include <system_error>
 #include <thread>
+#include <tuple>
 
 #include "platform/linux/proc.h"
 #include "platform/linux/relocation.h"
 #include "platform/linux/thread_id.h"
+#include "platform/posix/system.h"
 #include "platform/threads.h"
 
 namespace tensorlift {
@@ -29,15 +31,33 @@ constexpr std::size_t kAssuredLeases = 64;
 using FileId = std::pair<dev_t, ino_t>;
 
 struct LeasedMapping : Mapping {
-  LeasedMapping(std::span<std::byte> bytes, FileId id)
-      : Mapping{bytes.data()}, size_bytes(bytes.size()), file(id), relocation(bytes) {}
+  LeasedMapping(std::span<std::byte> bytes, FileId id, bool writable)
+      : Mapping{bytes.data()},
+        size_bytes(bytes.size()),
+        file(id),
+        is_writable(writable),
+        relocation(bytes) {}
 
   LeasedMapping(const LeasedMapping&) = delete;
   LeasedMapping& operator=(const LeasedMapping&) = delete;
   ~LeasedMapping();
 
+  // The system makes a writer wait only so long, and a large copy can take longer.
+  void leave(const Descriptor& leased) {
+    const auto stamp = [&] {
+      FileStatus status{};
+      fstat(leased.number(), &status);
+      return std::tuple(status.st_size, time_written(status).tv_sec, time_written(status).tv_nsec);
+    };
+    const auto before = stamp();
+    has_left_file = relocation &&
+                    ((!is_writable && relocation->run_into_file()) || relocation->run()) &&
+                    stamp() == before;
+  }
+
   std::size_t size_bytes;
   FileId file;
+  bool is_writable;
   std::optional<Relocation> relocation;
 };
 
@@ -149,7 +169,7 @@ class Leases {
           continue;
         }
         for (LeasedMapping* mapping : lease->second.mappings) {
-          mapping->has_left_file = mapping->relocation && mapping->relocation->run();
+          mapping->leave(lease->second.descriptor);
         }
         lease = release(lease);
       }
@@ -194,7 +214,7 @@ std::shared_ptr<Mapping> map_private(const Descriptor& file, std::size_t size_by
   if (address == MAP_FAILED) return nullptr;
   auto mapping =
       std::make_shared<LeasedMapping>(std::span(static_cast<std::byte*>(address), size_bytes),
-                                      FileId{status.st_dev, status.st_ino});
+                                      FileId{status.st_dev, status.st_ino}, is_writable);
   Leases::of_process().add(*mapping, file);
   return mapping;
 }

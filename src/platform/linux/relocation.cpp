@@ -13,6 +13,9 @@
 #include <new>
 #include <utility>
 
+#include "platform/path.h"
+#include "platform/posix/system.h"
+
 namespace tensorlift {
 
 // Addresses whose faults are retried. The handler can take no lock, so these are reused and never
@@ -132,6 +135,17 @@ bool Relocation::run() {
     }
   }
   return true;
+}
+
+bool Relocation::run_into_file() {
+  try {
+    const Descriptor copy = create_nameless(temporary_folder(), S_IRUSR | S_IWUSR);
+    write_all(copy, 0, mapped_, "cannot copy a mapping");
+    return mmap(mapped_.data(), mapped_.size(), PROT_READ, MAP_PRIVATE | MAP_FIXED, copy.number(),
+                0) != MAP_FAILED;
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 }  // namespace tensorlift

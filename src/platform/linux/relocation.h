@@ -24,6 +24,10 @@ class Relocation {
   // returns false, and leaves the rest as it was.
   bool run();
 
+  // The same for a read-only mapping, with a temporary file in place of the memory. If it returns
+  // false, nothing has changed.
+  bool run_into_file();
+
   struct Range;
 
  private:

@@ -12,7 +12,8 @@ namespace tensorlift {
 
 // Truncating a mapped file kills the process at its next access, and saving over a checkpoint does
 // just that. So on Linux a mapping has a lease on its file, where it can: a writer's `open` then
-// waits while the mapped bytes move into anonymous memory at the same addresses.
+// waits while the mapped bytes move, at the same addresses, into anonymous memory or, if they are
+// read-only, into a temporary file.
 //
 // All mappings of one file share a lease, and one thread watches all leases. A forked child has
 // none of its parent's.

@@ -3,7 +3,7 @@
 A pass is a cyclic scan, on which any cache that adapts always misses. So those that stay are fixed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 
@@ -12,8 +12,13 @@ class Plan(NamedTuple):
     window_bytes: int
 
 
-def make_plan(sizes: Sequence[int], room_bytes: int, depth: int) -> Plan:
-    """The window holds `depth` of the largest streamed weights if it can. One must fit the room."""
+def make_plan(
+    sizes: Sequence[int], room_bytes: int, depth: int, present: Collection[int] = ()
+) -> Plan:
+    """The window holds `depth` of the largest streamed weights if it can. One must fit the room.
+
+    Those that are `present` on the device are the first to stay.
+    """
     if sum(sizes) <= room_bytes:
         return Plan([], 0)
     rest = sorted(range(len(sizes)), key=sizes.__getitem__)
@@ -28,7 +33,12 @@ def make_plan(sizes: Sequence[int], room_bytes: int, depth: int) -> Plan:
             break
         outliers.pop(0)
     window_bytes = min(room_bytes, depth * sizes[rest[-1]])
-    staying = spread(sizes, sorted(rest), room_bytes - window_bytes)
+    staying: set[int] = set()
+    for is_present in (True, False):
+        left_bytes = room_bytes - window_bytes - sum(sizes[at] for at in staying)
+        staying |= spread(
+            sizes, sorted(at for at in rest if (at in present) == is_present), left_bytes
+        )
     streamed = [at for at in sorted(rest) if at not in staying]
     return Plan(streamed, room_bytes - sum(sizes[at] for at in staying))
 

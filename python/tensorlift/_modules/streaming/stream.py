@@ -1,14 +1,12 @@
 """tensorlift.stream_weights."""
 
-import operator
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any
 
 import torch
 
-from ... import _native
 from ..._base.errors import ArgumentError
 from ..._base.progress import Progress, ProgressMeter
-from ..._base.settings import Settings
+from ..._base.settings import Settings, parse_budget
 from ..._compat import private
 from ..._compat.lookup import require
 from ..._devices.names import DeviceLike
@@ -24,19 +22,10 @@ from ..source_offload import find_reloadable
 from ..swap import plain_mode, replace_all
 from ..walk import named_tensors
 from .choice import Choice
-from .weights import Weight
+from .supply import StreamStats
+from .weights import Weight, expect, weight_of
 
 _LEAST_ACTIVATION_BYTES = 1 << 30
-
-
-class StreamStats(NamedTuple):
-    resident_bytes: int
-    streamed_bytes: int
-    window_bytes: int
-    cached_bytes: int
-    read_bytes: int
-    waited_seconds: float
-    advice: str
 
 
 class WeightStream:
@@ -54,59 +43,62 @@ class WeightStream:
         self.missing_keys, self.unexpected_keys = keys.missing_keys, keys.unexpected_keys
         self._module: torch.nn.Module | None = module
         self._choice = choice
+        expect(choice.supply, self._take_stock())
 
     def stats(self) -> StreamStats:
         """Where the weights are, and what streaming has cost so far."""
-        choice, supply = self._choice, self._choice.supply
-        streamed = [weight for weight in choice.weights if weight.kept is None]
-        streamed_bytes = sum(weight.size_bytes for weight in streamed)
-        cached_bytes = sum(weight.size_bytes for weight in streamed if weight.is_cached)
-        advice = f"a device_budget of {choice.total_bytes:,} bytes would hold it all"
-        if not streamed:
-            advice = "nothing is streamed"
-        elif cached_bytes < streamed_bytes and not supply.route.is_cpu:
-            advice += f", and a cache_budget of {streamed_bytes:,} would spare reading the file"
-        return StreamStats(
-            choice.total_bytes - streamed_bytes,
-            streamed_bytes,
-            supply.window.capacity_bytes,
-            cached_bytes,
-            supply.read_bytes,
-            supply.window.waited_seconds,
-            advice,
-        )
+        self._take_stock()
+        return self._choice.supply.tally.stats()
 
     def close(self) -> None:
         """Frees the device. Weights that equal the file's go to `meta`, and the rest to the CPU."""
         if self._module is None:
             return
         supply = self._choice.supply
-        supply.window.close()
+        for weight in self._take_stock():
+            weight.set_cached(False)
+        supply.close()
         with plain_mode():
             for _, tensor in list(named_tensors(self._module)):
                 if isinstance(tensor, Lazy):
-                    become(tensor, _after_closing(tensor))
+                    become(tensor, self._after_closing(tensor))
             _empty_device(self._module, supply.route.device, supply.settings)
-        for weight in self._choice.weights:
-            weight.cached = None
-        # Those that were kept live on in any view of them.
-        self._choice.weights = [weight for weight in self._choice.weights if weight.kept is None]
-        self._module = supply.guard = None
+        self._module = self._choice.origin.guard = None
+
+    def _take_stock(self) -> list[Weight]:
+        """Brings the tally up to date, and gives the weights that are streamed."""
+        if self._module is None:
+            return []
+        supply = self._choice.supply
+        tensors = {id(tensor): tensor for _, tensor in named_tensors(self._module)}.values()
+        found = [(tensor, weight_of(tensor, supply)) for tensor in tensors]
+        weights = list(dict.fromkeys(weight for _, weight in found if weight is not None))
+        supply.tally.resident_bytes = sum(
+            tensor.numel() * tensor.itemsize
+            for tensor, weight in found
+            if weight is None and not torch.nn.parameter.is_lazy(tensor)
+        )
+        supply.tally.streamed_bytes = sum(weight.size_bytes for weight in weights)
+        supply.tally.cached_bytes = sum(w.size_bytes for w in weights if w.stored.is_cached)
+        return weights
+
+    def _after_closing(self, tensor: Lazy) -> torch.Tensor:
+        values, choice = tensor.recipe.now(), self._choice
+        if values.source.root is None:
+            return tensor.keep_data()
+        is_as_loaded = (
+            isinstance(values.source, Weight)
+            and values.source.stored.origin is choice.origin
+            and values.source.number == choice.numbers.get(id(tensor))
+            and not values.steps
+        )
+        return torch.empty_like(tensor.recipe.twin) if is_as_loaded else values.copy_to_host()
 
     def __enter__(self) -> "WeightStream":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _after_closing(tensor: Lazy) -> torch.Tensor:
-    source, steps, twin = tensor.recipe
-    if source.kept is not None:
-        return tensor.keep_data()
-    if isinstance(source, Weight) and source.owner_id == id(tensor) and not steps:
-        return torch.empty_like(twin)
-    return tensor.recipe.make_on_host()
 
 
 def _empty_device(module: torch.nn.Module, device: torch.device, settings: Settings) -> None:
@@ -165,10 +157,8 @@ def stream_weights(
     require(private.make_wrapper, private.copy_operator, private.swap_tensor_impl)
     if device is None:
         raise TypeError("stream_weights needs a device")
-    given, cache_bytes = (
-        None if device_budget is None else _size("device_budget", device_budget),
-        _size("cache_budget", cache_budget),
-    )
+    given = None if device_budget is None else parse_budget("device_budget", device_budget)
+    cache_bytes = parse_budget("cache_budget", cache_budget)
     choices: list[Choice] = []
 
     def choose(saved: SavedState, wanted: Wanted, settings: Settings) -> Any:
@@ -194,15 +184,7 @@ def stream_weights(
         variant=variant,
         choose_lazy=choose,
     )
-    weights: list[Weight] = choices[0].weights
-    choices[0].supply.window.expect(weights)
     return WeightStream(module, choices[0], keys)
-
-
-def _size(name: str, given: int | str) -> int:
-    if not isinstance(given, str | SupportsIndex):
-        raise TypeError(f'{name} is a number of bytes, or text such as "6GiB", not {given!r}')
-    return _native.parse_size(given if isinstance(given, str) else str(operator.index(given)))
 
 
 def _free_bytes(device: torch.device) -> int:

@@ -1,164 +1,184 @@
-"""A streamed weight: where it lies in its file, and how it gets to the device."""
+"""A streamed weight, and how it gets to the device."""
 
-import dataclasses
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
 
 import torch
 
-from ... import _native
-from ..._base.errors import tensor_label, warn
-from ..._base.platform import system
+from ..._base.errors import DeviceError, warn
 from ..._base.progress import ProgressMeter
-from ..._base.settings import Settings
-from ..._checkpoint.fill import fill_tensors
+from ..._devices import streams
 from ..._devices.failures import TRANSFER_ERRORS, device_failure
-from ..._devices.memory import on_buffer, scratch_like
-from ..._devices.route import Route
-from ..._io.slicing import narrow, slices_of
+from ..._devices.memory import lasting_scratch_like, like_on_buffer
+from ..._devices.names import CPU, is_nvidia
+from ..._transfer.copy_out import copy_out
+from ..._transfer.host_memory import Arena
+from ..._transfer.lazy import Lazy, guard_assignments
 from ..._transfer.moves import to_device
-from ..._transfer.recipes import Lent, Source
+from ..._transfer.recipes import Lent, Recipe, Root
+from ..._transfer.storage_groups import StorageGroup
 from ..swap import plain_mode
-from .window import Window
+from .stored import SOLE_NAME, Origin, Stored
+from .supply import Supply
 
 # Starting one more read takes about as long as reading this much.
 _BYTES_PER_READ = 256 << 10
 
 
-@dataclasses.dataclass
-class Supply:
-    """What the weights of one model share."""
+class Weight(Root):
+    def __init__(self, stored: Stored) -> None:
+        self.stored, self.supply, self.lender = stored, stored.supply, stored.supply.window
+        self.twin, self.size_bytes, self.number = stored.twin, stored.size_bytes, stored.number
+        self.is_on_host = stored.origin.home is not None
+        self._cache: Arena | None = None
 
-    checkpoint: _native.Checkpoint
-    route: Route
-    settings: Settings
-    window: Window
-    guard: object  # Where the system allows, makes a writer of the files wait for a copy of them.
-    read_bytes: int = 0
-    has_warned: bool = False
+    @classmethod
+    def of_tensor(cls, supply: Supply, label: str, home: torch.Tensor) -> "Weight":
+        """Nothing else may write to `home`, a contiguous CPU tensor."""
+        twin = torch.empty(home.shape, dtype=home.dtype, device="meta")
+        return cls(Stored(supply, Origin.of_tensor(home), SOLE_NAME, twin, label))
 
+    @classmethod
+    def of_copy(
+        cls, supply: Supply, label: str, values: torch.Tensor, twin: torch.Tensor
+    ) -> "Weight":
+        """Values on a device are laid out as `twin` is. Those on the CPU are cast and broadcast."""
+        with plain_mode():
+            home = lasting_scratch_like(twin)
+            if values.is_cpu:
+                home.copy_(values)
+            else:
+                group = StorageGroup.of_tensor(label, values)
+                copy_out([group], [home], supply.settings, ProgressMeter())
+            return cls.of_tensor(supply, label, home)
 
-class Weight(Source):
-    is_whole = True
+    def as_tensor(self) -> Lazy:
+        guard_assignments()
+        with plain_mode():
+            return Lazy.of(Recipe.of(self, spills=True), self.supply.route.device)
 
-    def __init__(
-        self, supply: Supply, name: str, twin: torch.Tensor, is_cached: bool, owner_id: int
-    ) -> None:
-        super().__init__()
-        self.supply, self.name, self.twin, self.size_bytes = supply, name, twin, twin.nbytes
-        self.lender = supply.window
-        self.is_cached, self.owner_id = is_cached, owner_id
-        self.cached: torch.Tensor | None = None
-        self._is_verified = self._was_indexed = self._was_used_whole = False
+    def sibling(self, values: torch.Tensor, twin: torch.Tensor, replaces: bool) -> "Weight":
+        weight = Weight.of_copy(self.supply, self.stored.label, values, twin)
+        if replaces:
+            weight.number = weight.stored.number = self.number
+            weight.stored.is_cached = self.stored.is_cached
+        return weight
+
+    def warn_of_staying(self) -> None:
+        if not self.supply.has_warned:
+            self.supply.has_warned = True
+            warn(
+                f"{self.stored.label} is changed, or its memory is asked for, so it stays on the "
+                "device from now on, outside the budget; stats() counts any others"
+            )
+
+    def set_cached(self, is_cached: bool) -> None:
+        self.stored.is_cached = is_cached
+        self._cache = self._cache if is_cached else None
 
     def loan(self) -> "Weight":
-        self._was_used_whole = True
+        self.stored.was_used_whole = True
         return self
 
     def is_wanted(self) -> bool:
-        return self.kept is None and (self._was_used_whole or not self._was_indexed)
-
-    def keep(self) -> None:
-        if self.kept is None and not self.supply.has_warned:
-            self.supply.has_warned = True
-            warn(
-                f"{self.supply.checkpoint.name}: {tensor_label(self.name)} is changed, or its "
-                "memory is asked for, so it stays on the device from now on, outside the budget; "
-                "stats() counts any others"
-            )
-        super().keep()
+        return self.stored.is_used_whole()
 
     def make(self, lent: Lent) -> torch.Tensor:
         return lent[self]
 
-    def make_on_host(self) -> torch.Tensor:
+    def take(self, lent: Lent) -> torch.Tensor:
+        self.supply.window.give_up(self)
+        return lent[self]
+
+    def on_host(self) -> torch.Tensor:
+        home = self.stored.origin.home
+        return self.copy_to_host() if home is None else home
+
+    def copy_to_host(self) -> torch.Tensor:
         with plain_mode():
-            (copy,) = scratch_like([self.twin])
-            return self._fill(copy)
+            return self.stored.fill(lasting_scratch_like(self.twin))
 
     def read(self) -> torch.Tensor:
-        supply = self.supply
+        stored, route, stage = self.stored, self.supply.route, self.supply.stage
+        stored.origin.check_unchanged()
         with plain_mode():
-            if not self.is_cached:
-                return self._fill(self.allocate(self.twin.shape, supply.route.device))
-            if self.cached is None:
-                self.cached = self._fill(self.allocate(self.twin.shape, torch.device("cpu")))
-            named = [(self.name, self.cached)]
+            if stored.is_cached:
+                return self._from_cache()
+            if stage is None or not stored.is_wanted():
+                return stored.fill(stored.allocate(self.twin.shape, route.device))
+            staged: dict[Stored, torch.Tensor] = {}
+            label = functools.partial(str, stored.label)
+            return stage.lend([stored], staged, lambda: route.upload(staged[stored], label))
+
+    def _from_cache(self) -> torch.Tensor:
+        stored, supply, device = self.stored, self.supply, self.supply.route.device
+        cache = self._cache or Arena(self.size_bytes)
+        cached = like_on_buffer(self.twin, cache.memory, 0)
+        if cache is not self._cache:
+            stored.fill(cached)
+            if is_nvidia(device):
+                with contextlib.suppress(DeviceError):  # Unpinned, it is only slower.
+                    cache.register(device)
+            self._cache = cache
+        if not cache.is_registered:
+            named = [(stored.name, cached)]
             return to_device(named, supply.route, None, supply.settings, ProgressMeter())[0][1]
+        data = stored.allocate(self.twin.shape, device)
+        try:
+            return streams.upload_pinned(data, cached)
+        except TRANSFER_ERRORS as error:
+            raise device_failure(stored.label, device, error) from error
 
     def row_count(self) -> int:
         return len(self.twin)
 
     def rows(self, runs: Sequence[range]) -> "Rows | None":
-        if self.is_cached or self.lender.holds(self) or runs[-1].stop > len(self.twin):
+        if self.stored.is_cached or self.supply.window.holds(self):
             return None
-        rows = Rows(self, runs)
-        if 2 * (rows.size_bytes + len(runs) * _BYTES_PER_READ) > self.size_bytes:
+        rows = Rows(self.stored, runs)
+        is_cheaper = 2 * (rows.size_bytes + len(runs) * _BYTES_PER_READ) <= self.size_bytes
+        if not is_cheaper or runs[-1].stop > len(self.twin):
             return None
-        self._was_indexed = True
+        self.stored.was_indexed = True
         return rows
-
-    def allocate(self, shape: Sequence[int], device: torch.device) -> torch.Tensor:
-        try:
-            if device.type == "cpu":  # The heap would keep much of what passes through it.
-                size_bytes = math.prod(shape) * self.twin.itemsize
-                memory = system.private_memory(size_bytes)
-                return on_buffer(memory, 0, self.twin.dtype, size_bytes).view(*shape)
-            return torch.empty(shape, dtype=self.twin.dtype, device=device)
-        except TRANSFER_ERRORS as error:
-            label = f"{self.supply.checkpoint.name}: {tensor_label(self.name)}"
-            raise device_failure(label, device, error) from error
-
-    @functools.cached_property
-    def view(self) -> _native.Slice:
-        (view,) = slices_of(self.supply.checkpoint, [self.name])
-        assert view is not None  # Only dense weights are streamed.
-        return view
-
-    def _fill(self, tensor: torch.Tensor) -> torch.Tensor:
-        supply, is_first = self.supply, not self._is_verified
-        settings = dataclasses.replace(supply.settings, verify=supply.settings.verify and is_first)
-        fill_tensors(
-            supply.checkpoint, [(self.name, tensor)], settings, ProgressMeter(), warns=is_first
-        )
-        self._is_verified = True
-        supply.read_bytes += self.size_bytes
-        return tensor
 
 
 class Rows:
-    """Some rows of a weight, end to end."""
+    """Some rows of a weight, end to end. They are neither foreseen nor held after their use."""
 
-    is_whole = False
+    number = None
 
-    def __init__(self, weight: Weight, runs: Sequence[range]) -> None:
-        self._weight, self._runs, self.lender = weight, runs, weight.lender
-        self._shape = (sum(map(len, runs)), *weight.twin.shape[1:])
-        self.size_bytes = math.prod(self._shape) * weight.twin.itemsize
+    def __init__(self, stored: Stored, runs: Sequence[range]) -> None:
+        self._stored, self._runs, self.lender = stored, runs, stored.supply.window
+        self._shape = (sum(map(len, runs)), *stored.twin.shape[1:])
+        self.size_bytes = math.prod(self._shape) * stored.twin.itemsize
 
     def is_wanted(self) -> bool:
         return False
 
     def read(self) -> torch.Tensor:
-        weight, supply = self._weight, self._weight.supply
+        stored, route, runs = self._stored, self._stored.supply.route, self._runs
+        stored.origin.check_unchanged()
         with plain_mode():
-            if len(self._runs) == 1:
-                return self._fill(weight.allocate(self._shape, supply.route.device), self._runs[0])
+            if len(runs) == 1:
+                return stored.fill_rows(stored.allocate(self._shape, route.device), runs[0])
             # On the CPU, since not every device can be written in parts.
-            rows = weight.allocate(self._shape, torch.device("cpu"))
-            for part, run in zip(
-                rows.split([len(run) for run in self._runs]), self._runs, strict=True
-            ):
-                self._fill(part, run)
-            if supply.route.is_cpu:
-                return rows
-            return supply.route.upload(rows, functools.partial(tensor_label, weight.name))
+            rows = stored.allocate(self._shape, CPU)
+            for part, run in zip(rows.split([len(run) for run in runs]), runs, strict=True):
+                stored.fill_rows(part, run)
+            return rows if route.is_cpu else route.upload(rows, lambda: stored.label)
 
-    def _fill(self, tensor: torch.Tensor, run: range) -> torch.Tensor:
-        weight, supply = self._weight, self._weight.supply
-        view, _ = narrow(weight.view, slice(run.start, run.stop))
-        named = [(weight.name, tensor)]
-        fill_tensors(supply.checkpoint.slices([view]), named, supply.settings, ProgressMeter())
-        supply.read_bytes += tensor.nbytes
-        return tensor
+
+def weight_of(tensor: torch.Tensor, supply: Supply) -> Weight | None:
+    """The one that the tensor's values come from, if they are streamed by that supply."""
+    root = tensor.recipe.cell.source.root if isinstance(tensor, Lazy) else None
+    return root if isinstance(root, Weight) and root.supply is supply else None
+
+
+def expect(supply: Supply, weights: Sequence[Weight]) -> None:
+    """Gives the first guess of their order."""
+    supply.window.expect(weights)
+    if supply.stage is not None:
+        supply.stage.expect([weight.stored for weight in weights if weight.stored.is_wanted()])

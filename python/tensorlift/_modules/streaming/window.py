@@ -16,7 +16,6 @@ import torch
 
 from ..._base.errors import ArgumentError
 from ..._devices.route import Route
-from ..._transfer.recipes import Lent
 from .order import Order
 
 T = TypeVar("T")
@@ -24,7 +23,8 @@ T = TypeVar("T")
 
 class Item(Protocol):
     size_bytes: int
-    is_whole: bool  # Rows are neither foreseen nor held after their use.
+    # Its place in the order, which its successor inherits. None for what cannot be foreseen.
+    number: int | None
 
     def is_wanted(self) -> bool:
         """Whether it is worth reading ahead, and holding."""
@@ -33,12 +33,13 @@ class Item(Protocol):
 
 
 class Window:
-    def __init__(self, route: Route, capacity_bytes: int) -> None:
-        self.capacity_bytes = capacity_bytes
-        self.waited_seconds = 0.0
+    def __init__(self, route: Route, capacity_bytes: int, on_wait: Callable[[float], None]) -> None:
+        self.capacity_bytes, self._on_wait = capacity_bytes, on_wait
         self._route = route
-        self._order: Order[Item] = Order([])
-        self._held: dict[Item, torch.Tensor] = {}
+        self._order: Order[int] = Order([])
+        # Weak, so that a model that is dropped frees the device.
+        self._by_number: weakref.WeakValueDictionary[int, Item] = weakref.WeakValueDictionary()
+        self._held: weakref.WeakKeyDictionary[Item, torch.Tensor] = weakref.WeakKeyDictionary()
         self._is_closed = False
         self._start_afresh()
         _windows.add(self)
@@ -53,22 +54,38 @@ class Window:
         # By the thread. It and an operator never read at once, so one host budget is enough.
         self._is_reading = False
         self._is_reading_ahead = False
-        self._has_failed = False
+        self._is_paused = False  # Until the next operator.
 
     def expect(self, items: Sequence[Item]) -> None:
-        self._order = Order(items)
+        numbered = {item.number: item for item in items if item.number is not None}
+        with self._lock:
+            self._by_number.update(numbered)
+            self._order = Order(list(numbered))
+
+    def resize(self, capacity_bytes: int) -> None:
+        """Empties it too."""
+        with self._turn, self._lock:
+            self.capacity_bytes, self._is_paused = capacity_bytes, True
+            self._changed.wait_for(lambda: not self._is_reading)
+            self._held.clear()
+
+    def give_up(self, item: Item) -> None:
+        """Its data is the borrower's from now on."""
+        with self._lock:
+            self._held.pop(item, None)
 
     def holds(self, item: Item) -> bool:
         return item in self._held
 
-    def lend(self, loans: Sequence[Any], lent: Lent, use: Callable[[], T]) -> T:
+    def lend(self, loans: Sequence[Any], lent: dict[Any, torch.Tensor], use: Callable[[], T]) -> T:
         with self._turn:
             try:
                 with self._lock:
-                    self._in_use, self._has_failed = loans, False
+                    self._in_use, self._is_paused = loans, False
                     for item in loans:
-                        if item.is_whole:
-                            self._order.note(item)
+                        if item.number is not None:
+                            self._by_number[item.number] = item
+                            self._order.note(item.number)
                 for item in loans:
                     lent[item] = self._fetch(item)
                     if lent[item].is_cuda:  # It may have been allocated for another stream.
@@ -85,10 +102,9 @@ class Window:
                 self._read_ahead()
 
     def close(self) -> None:
-        with self._turn, self._lock:
+        with self._turn:
             self._is_closed = True
-            self._changed.wait_for(lambda: not self._is_reading)
-            self._held.clear()
+            self.resize(self.capacity_bytes)
 
     def _fetch(self, item: Item) -> torch.Tensor:
         if (data := self._held.get(item)) is not None:
@@ -104,7 +120,7 @@ class Window:
                 self._make_room(item, self._next_to_hold())
             return self._read(item)
         finally:
-            self.waited_seconds += time.perf_counter() - start
+            self._on_wait(time.perf_counter() - start)
 
     def _read(self, item: Item) -> torch.Tensor:
         data = item.read()
@@ -116,22 +132,23 @@ class Window:
         """Those in use, and as many of those to come as fit beside them."""
         chosen = dict.fromkeys(self._in_use)
         room = self.capacity_bytes - sum(item.size_bytes for item in chosen)
-        for item in self._order.forecast():
-            if item not in chosen and item.is_wanted():
+        for item in map(self._by_number.get, self._order.forecast()):
+            if item is not None and item not in chosen and item.is_wanted():
                 if (room := room - item.size_bytes) < 0:
                     break
                 chosen[item] = None
         return list(chosen)
 
     def _make_room(self, item: Item, spared: Sequence[Item]) -> None:
-        excess = sum(each.size_bytes for each in self._held) + item.size_bytes - self.capacity_bytes
-        for each in [each for each in self._held if each not in spared]:
-            if excess > 0:
+        held = list(self._held)
+        excess = sum(each.size_bytes for each in held) + item.size_bytes - self.capacity_bytes
+        for each in held:
+            if excess > 0 and each not in spared:
                 excess -= each.size_bytes
                 del self._held[each]
 
     def _next_to_read(self) -> tuple[Item, list[Item]] | None:
-        if self._is_closed or self._has_failed or self._is_reading:
+        if self._is_closed or self._is_paused or self._is_reading:
             return None
         if any(item not in self._held for item in self._in_use):  # Its operator will read it.
             return None
@@ -162,7 +179,7 @@ class Window:
                 take_over()
                 self._read(found[0])
             except Exception:  # It was a guess. If an operator does need it, that one will raise.
-                self._has_failed = True
+                self._is_paused = True
             finally:
                 with self._lock:
                     self._is_reading = False
