@@ -150,10 +150,18 @@ def _build_coo(operator, indices, values, *size, is_coalesced=None, **options):
     return tensor._coalesced_(True)
 
 
+def _histogram(operator, values, *args, **kwargs):
+    """A GPU also counts integers, which the CPU refuses."""
+    if values.is_floating_point() or "out" in kwargs:
+        return _emulate(operator, values, *args, **kwargs)
+    return _emulate(operator, values.double(), *args, **kwargs).to(values.dtype)
+
+
 _SPECIAL = {
     "_cudnn_rnn_flatten_weight": _flatten_rnn_weights,
     "_validate_compressed_sparse_indices": _validate_indices,
     "copy_": _copy,
+    "histc": _histogram,
 }
 
 
@@ -168,9 +176,10 @@ def _kernel(function, operator):
 
 def _install():
     library = torch.library.Library("aten", "IMPL")
-    # copy_ reaches its CUDA code without the dispatcher.
+    # copy_ reaches its CUDA code without the dispatcher, and convolution would choose cuDNN.
     for full_name in {
         *torch._C._dispatch_get_registrations_for_dispatch_key("CUDA"),
+        "aten::convolution",
         "aten::copy_",
     }:
         space, _, name = full_name.partition("::")

@@ -105,6 +105,14 @@ def plug_in(kind, module=None):
     torch._register_device_module(kind.backend, module or _device_module(kind.backend))
 
 
+def allow_backward():
+    """A newer torch for CUDA asks CUDA for `backward`'s streams, unless the device has been named.
+
+    This gives it the name that it has, and so makes it torch's accelerator for good.
+    """
+    torch.utils.rename_privateuse1_backend(torch._C._get_privateuse1_backend_name())
+
+
 def _device_module(backend):
     module = types.ModuleType(backend)
     module.is_available = lambda: True

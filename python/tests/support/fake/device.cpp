@@ -340,6 +340,13 @@ Tensor& set_whole(Tensor& tensor, c10::Storage storage) {
   return set_strided(tensor, std::move(storage), 0, {count}, {1});
 }
 
+// A GPU also counts integers, which the CPU refuses.
+Tensor histogram(const Tensor& values, std::int64_t bins, const at::Scalar& min,
+                 const at::Scalar& max) {
+  const auto host = values.is_floating_point() ? window(values) : window(values).to(at::kDouble);
+  return host.histc(bins, min, max).to(values.options());
+}
+
 void compute(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   operators::run_on_cpu(op, *stack, window,
                         fake_panel.is_directml ? "unbox expects Dml at::Tensor as inputs"
@@ -370,10 +377,11 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("unfold", at::native::unfold);
   library.impl("set_.source_Storage_storage_offset", set_strided);
   library.impl("set_.source_Storage", set_whole);
+  library.impl("histc", histogram);
   library.impl("_thnn_fused_lstm_cell", operators::lstm_cell);
   // torch has a default for each of these, which throws or rounds otherwise than the CPU does.
-  for (const char* name :
-       {"_convolution", "convolution_backward", "native_group_norm", "native_layer_norm"}) {
+  for (const char* name : {"_convolution", "_grouped_mm", "convolution_backward",
+                           "native_group_norm", "native_layer_norm"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<compute>());
   }
 }
