@@ -10,10 +10,16 @@ import sys
 from pathlib import Path
 
 import tomllib
+from kinds import CPU, TESTS, Kind
 
 APPS = Path(__file__).resolve().parent
-TESTS = APPS.parent / "python" / "tests"
 BUILD = APPS.parent / "build" / "apps"
+MIB = 1 << 20
+
+# The ways in which main.py runs. Only RUNNER is under `python -m tensorlift`.
+PLAIN = "plain"  # It loads its model as it would without tensorlift.
+RUNNER = "runner"
+STREAM_WEIGHTS = "stream_weights"  # It calls that function itself.
 
 _VARIABLES = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -21,6 +27,24 @@ _VARIABLES = {
     "NVIDIA_TF32_OVERRIDE": "0",  # TF32 keeps too few bits to agree with the CPU.
     "PYTHONDONTWRITEBYTECODE": "",  # uv compiles nothing, so each start would compile torch.
 }
+
+
+@dataclasses.dataclass
+class Budget:
+    """Makes a case stream its weights. The device may hold these two sizes, and no more."""
+
+    weights_mib: int
+    activations_mib: int
+    ways: tuple[str, ...] = (STREAM_WEIGHTS, RUNNER)
+    is_exact: bool = True  # The outputs are, bit for bit, those of a plain run on that device.
+
+    @property
+    def weights_bytes(self) -> int:
+        return self.weights_mib * MIB
+
+    @property
+    def capacity_bytes(self) -> int:
+        return (self.weights_mib + self.activations_mib) * MIB
 
 
 @dataclasses.dataclass
@@ -32,11 +56,12 @@ class Application:
     """
 
     name: str
-    kinds: tuple[str, ...] = ("directml",)  # Of test device.
+    kinds: tuple[str, ...] = ("directml",)  # Of device, as kinds.py names them.
     cases: tuple[str, ...] = ("",)  # Each is prepared, run and measured by itself.
     large_cases: tuple[str, ...] = ()  # Added by --large, and held to its limit.
     scripts: str = ""  # Another application, whose scripts this one runs.
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
+    budgets: dict[str, Budget] = dataclasses.field(default_factory=dict)  # By case.
 
     @property
     def _requirements(self) -> Path:
@@ -56,6 +81,17 @@ class Application:
 
     def arguments(self, script: str, case: str) -> list[str | Path]:
         return [self.script(script), self.data(case), *([case] if case else [])]
+
+    def budget(self, case: str, way: str) -> Budget | None:
+        return None if way == PLAIN else self.budgets.get(case)
+
+    def command(self, case: str, kind: Kind, way: str) -> list[str | Path]:
+        runner = []
+        if way == RUNNER:
+            runner = ["-m", "tensorlift", "--device", kind.device]
+            if budget := self.budget(case, way):
+                runner += ["--device-budget", str(budget.weights_bytes)]
+        return [self.python, *kind.launcher, *runner, *self.arguments("main.py", case)]
 
     def install(self) -> None:
         if self._requirements.exists():
@@ -80,14 +116,17 @@ class Application:
             (links / target.name).unlink(missing_ok=True)
             (links / target.name).symlink_to(target)
 
-    def environment(self, case: str, device: str, results: Path) -> dict[str, str]:
+    def environment(self, case: str, kind: Kind, way: str, results: Path) -> dict[str, str]:
+        budget = self.budget(case, way)
         return {
-            **os.environ,
+            **kind.environment(results),
             **_VARIABLES,
-            **({} if device == "cuda" else {"CUDA_VISIBLE_DEVICES": ""}),
             "PATH": f"{self.python.parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(BUILD / self.name / "modules"),
-            "APPS_DEVICE": device,
+            "APPS_DEVICE": kind.device,
+            "APPS_WAY": way,
+            "APPS_BUDGET_BYTES": str(budget.weights_bytes if budget else 0),
+            "APPS_CAPACITY_BYTES": str(budget.capacity_bytes if budget else 0),
             "APPS_LARGE": str(int(case in self.large_cases)),
             "APPS_RESULTS": str(results),
             **self.variables,
@@ -106,7 +145,7 @@ class Application:
         data.mkdir(parents=True)
         if script.exists():
             command = [self.python, *self.arguments("prepare.py", case)]
-            environment = self.environment(case, "cpu", data)
+            environment = self.environment(case, CPU, PLAIN, data)
             subprocess.run(command, env=environment, cwd=data, stdout=sys.stderr, check=True)
         stamp.touch()
 
@@ -121,5 +160,7 @@ def names() -> list[str]:
 
 
 def read(name: str) -> Application:
-    settings = APPS / name / "app.toml"
-    return Application(name, **(tomllib.loads(settings.read_text()) if settings.exists() else {}))
+    path = APPS / name / "app.toml"
+    settings = tomllib.loads(path.read_text()) if path.exists() else {}
+    budgets = {case: Budget(**fields) for case, fields in settings.pop("budgets", {}).items()}
+    return Application(name, budgets=budgets, **settings)

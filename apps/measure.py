@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy
 from application import Application
+from kinds import MISUSE_LOG, Kind
 
 _SAMPLE_SECONDS = 0.002
 _HANG_SECONDS = 1800
@@ -23,22 +24,28 @@ class CheckError(Exception):
 class Run:
     outputs: list[dict[str, Any]]
     model_bytes: int  # Of the largest module that was checked to be on the device.
-    extra_bytes: int  # The most that anonymous RAM rose during a load.
+    extra_bytes: int | None  # The most that anonymous RAM rose during a load, if the kind shows it.
+    peak_bytes: int | None  # The most that the device held, in a case that has a budget.
 
 
-def run(app: Application, case: str, device: str, runner: list[str]) -> Run:
+def run(app: Application, case: str, kind: Kind, way: str) -> Run:
     with tempfile.TemporaryDirectory(prefix="tensorlift-apps-") as folder:
         results = Path(folder)
-        command = [app.python, *runner, *app.arguments("main.py", case)]
-        samples = _sample(command, app.environment(case, device, results), results)
+        environment = app.environment(case, kind, way, results)
+        samples = _sample(app.command(case, kind, way), environment, results)
+        if (results / MISUSE_LOG).exists():
+            raise CheckError(f"the CUDA driver was misused:\n{(results / MISUSE_LOG).read_text()}")
+        peaks = _events(results, "peaks", "bounded") if case in app.budgets else []
         outputs = _events(results, "outputs", "output")
         for output in outputs:
             if "array" in output:
                 output["value"] = numpy.load(results / output["array"])
+        rise = max(_rise(samples, **load) for load in _events(results, "loads", "loading"))
         return Run(
             outputs,
             max(placed["size_bytes"] for placed in _events(results, "placed", "check_placed")),
-            max(_rise(samples, **load) for load in _events(results, "loads", "loading")),
+            rise if kind.shows_host_ram else None,
+            max((peak["size_bytes"] for peak in peaks), default=None),
         )
 
 
@@ -59,8 +66,8 @@ def _sample(
                 child.kill()
             time.sleep(_SAMPLE_SECONDS)
     if child.returncode:
-        where, said = environment["APPS_DEVICE"], log.read_text(errors="replace")
-        raise CheckError(f"the run on {where} ended with {child.returncode}:\n{said}")
+        said = log.read_text(errors="replace")
+        raise CheckError(f"the run ended with {child.returncode}:\n{said}")
     return samples
 
 
@@ -88,6 +95,14 @@ def compare(got: Run, plain: Run) -> None:
     for output, expected in zip(got.outputs, plain.outputs, strict=True):
         if difference := _difference(output["value"], expected["value"], expected.get("tolerance")):
             raise CheckError(f"{output['name']} differs from the plain run's: {difference}")
+
+
+def compare_bits(got: Run, resident: Run) -> None:
+    """For runs that `compare` has found to have the same outputs, of the same shapes."""
+    for output, expected in zip(got.outputs, resident.outputs, strict=True):
+        if "array" in output and output["value"].tobytes() != expected["value"].tobytes():
+            gap = numpy.abs(output["value"] - expected["value"]).max()
+            raise CheckError(f"{output['name']} differs from the resident run's, by up to {gap:g}")
 
 
 def _difference(got: Any, expected: Any, tolerance: float | None) -> str | None:

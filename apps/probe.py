@@ -11,8 +11,11 @@ from typing import Any
 import numpy
 import torch
 
-DEVICE = os.environ["APPS_DEVICE"]  # As the runner was given it, or "cpu" in the plain run.
+DEVICE = os.environ["APPS_DEVICE"]  # As the runner is given it.
+WAY = os.environ["APPS_WAY"]  # application.py lists them.
+BUDGET_BYTES = int(os.environ["APPS_BUDGET_BYTES"])  # For weights. 0 if none is to be streamed.
 LARGE = os.environ["APPS_LARGE"] == "1"
+_CAPACITY_BYTES = int(os.environ["APPS_CAPACITY_BYTES"])
 _RESULTS = Path(os.environ["APPS_RESULTS"])
 
 
@@ -55,8 +58,32 @@ def panel() -> Any:
     return fake.panel()
 
 
+def device() -> str | torch.device:
+    """What a program would ask for: CUDA under the runner, and otherwise the device itself."""
+    if WAY == "runner":
+        return "cuda"
+    if DEVICE == "dml":
+        import torch_directml
+
+        return torch_directml.device()
+    return DEVICE
+
+
+@contextlib.contextmanager
+def bounded() -> Iterator[None]:
+    """Encloses a case that has a budget: shrinks the test device to it, and records the peak."""
+    counters = panel()
+    if counters and _CAPACITY_BYTES:
+        counters.capacity_bytes = _CAPACITY_BYTES
+    yield
+    if DEVICE == "cuda":
+        _record("peaks", size_bytes=torch.cuda.max_memory_allocated())
+    else:
+        _record("peaks", size_bytes=counters.peak_bytes if counters else 0)
+
+
 def check_placed(module: torch.nn.Module, except_for: Collection[str] = ()) -> None:
-    """Fails unless the device holds all of `module`, but for the tensors named in `except_for`."""
+    """Fails unless all of `module` is on the device, but for the tensors named in `except_for`."""
     size_bytes = sum(parameter.nbytes for parameter in module.parameters())
     _record("placed", size_bytes=size_bytes)
     if DEVICE == "cpu":
@@ -65,5 +92,7 @@ def check_placed(module: torch.nn.Module, except_for: Collection[str] = ()) -> N
 
     strays = [name for name in tensorlift.misplaced(module, DEVICE) if name not in except_for]
     assert not strays, f"not on {DEVICE}: {strays}"
+    if BUDGET_BYTES:
+        return
     held_bytes = torch.cuda.memory_allocated() if DEVICE == "cuda" else panel().live_bytes
     assert held_bytes >= size_bytes, f"{DEVICE} holds {held_bytes} of {size_bytes} bytes"
