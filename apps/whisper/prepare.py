@@ -1,7 +1,7 @@
 """Writes speech, and a checkpoint in the form that Whisper publishes: fp16, with its dimensions.
 
-"tiny" has the weights of openai/whisper-tiny. "large" has seeded weights in the layers of Whisper's
-large model, and hears two seconds instead of thirty, so that a CPU can run it.
+"tiny" has the weights of openai/whisper-tiny. The others have seeded weights in the layers of
+Whisper's large model. "large" hears two seconds instead of thirty, so that a CPU runs it quickly.
 """
 
 import dataclasses
@@ -69,11 +69,14 @@ def published() -> whisper.Whisper:
     return model
 
 
-def seeded() -> whisper.Whisper:
+def seeded(seconds: int) -> whisper.Whisper:
     torch.manual_seed(0)
     layers = (1280, 20, 32)  # Width, heads and depth.
-    model = whisper.Whisper(whisper.ModelDimensions(80, 100, *layers, 51865, 448, *layers))
+    positions = seconds * whisper.audio.TOKENS_PER_SECOND
+    model = whisper.Whisper(whisper.ModelDimensions(80, positions, *layers, 51865, 448, *layers))
     torch.nn.init.normal_(model.decoder.positional_embedding)  # Whisper leaves it uninitialised.
+    # At torch's scale, the embedding drowns what the layers add, and each token repeats the last.
+    torch.nn.init.normal_(model.decoder.token_embedding.weight, std=0.02)
     return model
 
 
@@ -88,7 +91,8 @@ def speak(path: Path) -> numpy.ndarray:
 
 
 folder = Path(sys.argv[1])
-model = (seeded() if probe.LARGE else published()).half()
+seconds = 2 if sys.argv[2] == "large" else whisper.audio.CHUNK_LENGTH
+model = (seeded(seconds) if probe.LARGE else published()).half()
 checkpoint = {"dims": dataclasses.asdict(model.dims), "model_state_dict": model.state_dict()}
 torch.save(checkpoint, folder / "model.pt")
 numpy.save(folder / "speech.npy", speak(folder / "speech.wav"))
