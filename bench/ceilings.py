@@ -65,7 +65,7 @@ def into_slots(path: str, _device: str, threads: int, piece_kib: int, flags: int
     return lambda: _read_file(path, flags, threads, piece, lambda thread, _: slots[thread])
 
 
-def _pinned_copy(path: str, device: str) -> Load:
+def pinned_copy(path: str, device: str) -> Load:
     target = torch.empty(os.path.getsize(path), dtype=torch.uint8, device=device)
     source = torch.ones(min(len(target), 1024 * MIB), dtype=torch.uint8, pin_memory=True)
 
@@ -95,4 +95,4 @@ def ceiling(device: str, cache: str) -> Loader:
         return Loader("torch", "safetensors", into_slots, _DISK)
     if device == "cpu":
         return Loader("torch", "safetensors", _page_cache, _PAGE_CACHE)
-    return Loader("torch", "safetensors", _pinned_copy, {"pinned memory to the device": {}})
+    return Loader("torch", "safetensors", pinned_copy, {"pinned memory to the device": {}})

@@ -32,6 +32,10 @@ def main(out: str, *results: str) -> None:
         plot.margins(x=0.12, y=0.01)
         plot.tick_params(labelsize=8, length=0, labelbottom=False)
         plot.spines[:].set_visible(False)
+    write(figure, out)
+
+
+def write(figure: Figure, out: str) -> None:
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "tensorlift"}):
         figure.savefig(out, metadata={"Date": None} if out.endswith(".svg") else None)
 

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "driver/control.h"
+#include "platform/memory.h"
 #include "support/file_fixture.h"
 
 namespace tensorlift::test {
@@ -20,9 +21,15 @@ class ColdSource : public SpySource {
         0U);
     std::memset(out.data(), 0xee, out.size());
     if (--allowed_ < 0) return false;
+    if (out.data() >= watched.data() && out.data() < std::to_address(watched.end())) {
+      watched_bytes += out.size();
+    }
     read_at(offset, out.first(std::min<std::uint64_t>(out.size(), size() - offset)));
     return true;
   }
+
+  std::span<std::byte> watched;
+  mutable std::atomic<std::size_t> watched_bytes = 0;  // What direct reads put there.
 
  private:
   mutable std::atomic<int> allowed_;
@@ -53,6 +60,57 @@ TEST(DirectReads, MayBeRefusedFromTheStartOrPartWay) {
       EXPECT_EQ(weights.stats.direct_bytes > 0, allowed > 0);
       EXPECT_LT(weights.stats.direct_bytes, kMiB);
       EXPECT_TRUE(holds(weights, arrays));
+    }
+  }
+}
+
+// The CPU, with one buffer, at a place of the caller's choice.
+class PlacedDevice : public Device {
+ public:
+  explicit PlacedDevice(std::byte* place) : place_(place) {}
+
+  Caps caps() const override { return host_->caps(); }
+
+  Buffer allocate(std::uint64_t size_bytes) override {
+    return {reinterpret_cast<std::uintptr_t>(place_), size_bytes, nullptr};
+  }
+
+  std::unique_ptr<Staging> staging(std::size_t size_bytes) override {
+    return host_->staging(size_bytes);
+  }
+
+  void submit(Staging& staging, Direction direction, std::span<const Copy> copies) override {
+    host_->submit(staging, direction, copies);
+  }
+
+  void wait(Staging& /*staging*/) override {}
+
+ private:
+  std::byte* place_;
+  std::shared_ptr<Device> host_ = open_device("cpu");
+};
+
+TEST(DirectReads, GoStraightToMemoryThatIsAlignedAsTheFileIs) {
+  const Arrays arrays = arrays_of({12, (6 * kMiB) + 4});
+  const Array& large = arrays.at(1);
+  const Pages pages(7 * kMiB);
+  for (const Layout layout : {Layout::zip, Layout::unaligned, Layout::safetensors}) {
+    const std::string bytes = write_checkpoint(arrays, layout);
+    const std::size_t lead = bytes.find(large.data) % kDirectAlignment;
+    for (const auto& [shift, allowed] : {std::pair(0U, 1000), {64U, 1000}, {0U, 1}, {0U, 0}}) {
+      SCOPED_TRACE(testing::Message() << layout << ' ' << shift << ' ' << allowed);
+      std::ranges::fill(pages.bytes(), std::byte{'.'});
+      const auto source = std::make_shared<ColdSource>(bytes, allowed);
+      source->watched = pages.bytes();
+      const auto device = std::make_shared<PlacedDevice>(&pages.bytes()[lead + shift]);
+      Checkpoint::open(source).load(
+          {.keys = Strings{large.name}, .open_device = [&](auto) { return device; }});
+
+      std::string wanted(pages.bytes().size(), '.');
+      wanted.replace(lead + shift, large.data.size(), large.data);
+      EXPECT_TRUE(
+          same_bytes({reinterpret_cast<const char*>(pages.bytes().data()), wanted.size()}, wanted));
+      EXPECT_EQ(source->watched_bytes > 5 * kMiB, shift == 0 && allowed == 1000);
     }
   }
 }

@@ -28,6 +28,7 @@ struct ListedTensor {
   std::optional<const DTypeTraits*> dtype{};
   std::optional<Sizes> shape{};
   std::optional<std::uint32_t> storage{};
+  std::optional<std::uint64_t> storage_offset{};
   bool keeps_dtype = false;
 };
 
@@ -42,7 +43,10 @@ std::vector<ListedTensor> list_tensors(const OpenCheckpoint& checkpoint) {
     tensor.dtype = to_record(dense.dtype);
     tensor.shape = to_tuple(manifest.shape(dense));
     tensor.keeps_dtype = manifest.keeps_dtype(entry.dense);
-    if (dense.reference != kNone) tensor.storage = manifest.references[dense.reference].storage;
+    if (dense.reference == kNone) continue;
+    const std::uint32_t storage = manifest.references[dense.reference].storage;
+    tensor.storage = storage;
+    tensor.storage_offset = manifest.storages[storage].extent.file_offset;
   }
   return tensors;
 }
@@ -53,6 +57,7 @@ void bind_listings(nb::module_& module) {
       .def_ro("dtype", &ListedTensor::dtype, nb::rv_policy::reference)
       .def_ro("shape", &ListedTensor::shape)
       .def_ro("storage", &ListedTensor::storage, "Equal for tensors that share one.")
+      .def_ro("storage_offset", &ListedTensor::storage_offset, "In bytes, in its file.")
       .def_ro("keeps_dtype", &ListedTensor::keeps_dtype,
               "Whether `dtype=` leaves this dense tensor alone.");
   module.def(

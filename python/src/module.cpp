@@ -3,6 +3,7 @@
 #include "bindings.h"
 #include "placement/advice.h"
 #include "plan/plan.h"
+#include "platform/memory.h"
 #include "platform/process.h"
 #include "tensorlift/tensorlift.h"
 
@@ -39,6 +40,14 @@ void bind_basics(nb::module_& module) {
   module.def("parse_size", &parse_size, "text"_a);
   module.def("check_host_budget", &check_host_budget, "size_bytes"_a);
   module.def("anonymous_resident_bytes", &anonymous_resident_bytes);
+  module.attr("MOVES_PAGES") = can_move_pages();
+  module.def(
+      "move_pages",
+      [](std::uintptr_t from, std::uintptr_t to, std::size_t size_bytes) {
+        move_pages({reinterpret_cast<std::byte*>(from), size_bytes},
+                   reinterpret_cast<std::byte*>(to));
+      },
+      "from_address"_a, "to_address"_a, "size_bytes"_a);
   module.def("printable", [](const nb::str& text) { return printable(from_str(text)); }, "text"_a);
   module.def("quote", [](const nb::str& text) { return quote(from_str(text)); }, "text"_a);
 }

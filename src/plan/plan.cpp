@@ -61,7 +61,7 @@ std::vector<std::uint32_t> reading_order(const Manifest& manifest, std::span<con
 
 class JobBuilder {
  public:
-  explicit JobBuilder(Plan& plan) : plan_(plan) {}
+  JobBuilder(Plan& plan, bool is_cold) : plan_(plan), is_cold_(is_cold) {}
 
   void add(std::uint32_t id, const Block& block, const Extent& extent) {
     if (plan_.job_lists.empty() || plan_.job_lists.back().device != block.device) {
@@ -69,8 +69,12 @@ class JobBuilder {
     }
     std::vector<Job>& jobs = plan_.job_lists.back().jobs;
     const std::uint64_t step = extent.deflated ? block.size_bytes : plan_.piece_bytes(block);
-    for (std::uint64_t done = 0; done < block.size_bytes; done += step) {
-      const std::uint64_t size = std::min(step, block.size_bytes - done);
+    // A shorter first piece lets the others start on pages of the file, as direct reads do.
+    const std::uint64_t lead = (extent.file_offset + block.offset_bytes) % kDirectAlignment;
+    const bool aligns = is_cold_ && !extent.deflated && block.size_bytes > step &&
+                        step % kDirectAlignment == 0 && lead % element_bytes(block.saved) == 0;
+    for (std::uint64_t done = 0, size = 0; done < block.size_bytes; done += size) {
+      size = std::min(step - (aligns && done == 0 ? lead : 0), block.size_bytes - done);
       const Job job{extent.source,
                     extent.file_offset + block.offset_bytes + done,
                     size,
@@ -105,6 +109,7 @@ class JobBuilder {
   }
 
   Plan& plan_;
+  bool is_cold_;
   std::uint64_t output_bytes_ = 0;  // Of the last job.
 };
 
@@ -125,7 +130,7 @@ Plan make_plan(const Manifest& manifest, std::span<const Block> blocks,
   plan.job_bytes = payload_of(workload.cold ? plan.sizing.scratch_bytes : plan.sizing.slot_bytes);
   for (const Block& block : blocks) plan.total_bytes += block.size_bytes;
   plan.spans.reserve(blocks.size());
-  JobBuilder builder(plan);
+  JobBuilder builder(plan, workload.cold);
   for (const std::uint32_t id : reading_order(manifest, blocks)) {
     builder.add(id, blocks[id], manifest.storages[blocks[id].storage].extent);
   }

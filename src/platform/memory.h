@@ -19,6 +19,13 @@ void prefer_huge_pages(std::span<std::byte> bytes);
 // them.
 void withhold_from_forks(std::span<std::byte> bytes);
 
+// Whether `move_pages` ever does anything here.
+bool can_move_pages();
+
+// Puts the pages under `from` at `to`, where the system can, which spares it clearing fresh ones.
+// Both are whole pages of private, anonymous memory. They stay mapped, with undefined contents.
+void move_pages(std::span<std::byte> from, std::byte* to);
+
 // Page-aligned memory that goes back to the system, not to a heap, when it is destroyed.
 class Pages {
  public:

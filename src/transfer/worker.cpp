@@ -26,9 +26,10 @@ void Worker::run(const Job& job) {
     const bool in_slot = delivery_.uploads() && !job.casts;
     const bool fits = in_slot || job.size_bytes <= payload_of(context_.plan.sizing.scratch_bytes);
     const bool cold = fits && job.source->is_cold(job.file_offset, job.size_bytes);
+    const bool in_place = job.span_count == 1 && delivery_.writes_to_host() && !job.casts;
+    if (in_place && !cold) return read_in_place(job);
+    if (in_place && read_direct_in_place(job)) return;
     if (job.span_count > 1 || cold || in_slot) return read_through_buffer(job, in_slot, cold);
-    // Not when cold: a direct read needs memory aligned as the file offset is.
-    if (delivery_.writes_to_host() && !job.casts) return read_in_place(job);
     if (job.source->is_remote()) return read_through_buffer(job, false, false);
     read_in_steps(job);
   });
@@ -43,6 +44,36 @@ void Worker::read_in_place(const Job& job) {
   read_and_checksum(job, out);
   if (context_.storage_of(block).big_endian) swap_bytes(out, block.saved);
   context_.done_bytes += span.size_bytes;
+}
+
+bool Worker::read_direct_in_place(const Job& job) {
+  const Span& span = context_.plan.spans[job.first_span];
+  const Block& block = context_.blocks[span.block];
+  const std::span out(delivery_.host_address(span.block, span.block_offset), span.size_bytes);
+  const std::uint64_t begin = round_up(job.file_offset, kDirectAlignment);
+  const std::uint64_t end = round_down(job.file_offset + job.size_bytes, kDirectAlignment);
+  const auto address = reinterpret_cast<std::uintptr_t>(out.data());
+  if (end <= begin || (address - job.file_offset) % kDirectAlignment != 0 ||
+      !job.source->read_direct(begin, out.subspan(begin - job.file_offset, end - begin))) {
+    return false;
+  }
+  read_within_page(job, job.file_offset, out.first(begin - job.file_offset));
+  read_within_page(job, end, out.subspan(end - job.file_offset));
+  checksum(job.first_span, out);
+  if (context_.storage_of(block).big_endian) swap_bytes(out, block.saved);
+  context_.done_bytes += span.size_bytes;
+  context_.direct_bytes += span.size_bytes;
+  return true;
+}
+
+void Worker::read_within_page(const Job& job, std::uint64_t offset, std::span<std::byte> out) {
+  if (out.empty()) return;
+  const auto page = scratch().first(kDirectAlignment);
+  if (job.source->read_direct(round_down(offset, kDirectAlignment), page)) {
+    std::ranges::copy(page.subspan(offset % kDirectAlignment, out.size()), out.begin());
+  } else {
+    job.source->read_at(offset, out);
+  }
 }
 
 // Each step reuses the front of the scratch buffer, which so stays in the core's cache.

@@ -20,6 +20,9 @@ class Worker {
 
  private:
   void read_in_place(const Job& job);
+  // False if the memory is not aligned as the file offset is, or the source refuses.
+  bool read_direct_in_place(const Job& job);
+  void read_within_page(const Job& job, std::uint64_t offset, std::span<std::byte> out);
   void read_in_steps(const Job& job);
   void read_through_buffer(const Job& job, bool in_slot, bool cold);
   void inflate(const Job& job);

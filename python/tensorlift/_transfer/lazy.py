@@ -16,7 +16,7 @@ from .._base.errors import UnsupportedError
 from .._compat import private
 from .._devices.routes import route_for
 from .recipes import Cast, Cell, Held, Lent, Recipe, Step, with_loans
-from .rows import by_rows, embed_by_rows
+from .rows import by_rows, look_up, multiply_by_groups
 from .tensors import copy_in_pieces, is_plain, swap_data
 from .writes import overwrite, write
 
@@ -30,6 +30,7 @@ class _Facts(NamedTuple):
     written: list[tuple[int, str]]  # Positions and names.
     is_view: bool  # Or, if it is composite, may be.
     needs_only_shape: bool
+    is_grouped: bool  # A product with one matrix for each group of rows.
 
 
 @functools.cache
@@ -41,7 +42,8 @@ def _facts_of(operator: Any) -> _Facts:
         named = enumerate(each.name for each in schema.arguments)
         written += [(at, name) for at, name in named if name.startswith("running_")]
     is_like = schema.name.startswith("aten::new_") or schema.name.endswith("_like")
-    return _Facts(written, bool(aliases) and not written, is_like and not aliases)
+    is_grouped = schema.name == "aten::_grouped_mm"
+    return _Facts(written, bool(aliases) and not written, is_like and not aliases, is_grouped)
 
 
 class Lazy(torch.Tensor):
@@ -194,6 +196,10 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = _without_data(func, facts, args[0], args[1:], kwargs)
         if result is not NotImplemented:
             return result
+    if facts.is_grouped and len(args) == 3 and not kwargs and isinstance(args[1], Lazy):
+        result = multiply_by_groups(func, args[0], args[1].recipe.now(), args[2])
+        if result is not NotImplemented:
+            return result
     if func is _aten.copy_.default and _copy_on_host(*args[:2]):
         return args[0]
     written = [args[at] if at < len(args) else kwargs.get(name) for at, name in facts.written]
@@ -241,8 +247,12 @@ def _without_data(
         raise UnsupportedError(
             f"{operator} cannot change a streamed weight's shape or memory; assign to its `.data`"
         )
-    if operator is _aten.embedding.default:
-        return embed_by_rows(recipe.now(), args, kwargs)
+    if operator is _aten.embedding.default:  # The other arguments concern only the gradient.
+        return look_up(recipe.now(), args[0], operator)
+    if operator is _aten.index_select.default and args[0] == 0:
+        return look_up(recipe.now(), args[1], lambda rows, at: operator(rows, 0, at))
+    if operator is _aten.index.Tensor and len(args[0]) == 1:
+        return look_up(recipe.now(), args[0][0], lambda rows, at: operator(rows, [at]))
     if any(isinstance(each, torch.Tensor) for each in (*args, *kwargs.values())):
         return NotImplemented
     if facts.needs_only_shape:

@@ -1,11 +1,13 @@
 """The uses of a lazy tensor that need only some of its rows."""
 
 import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from .recipes import Lent, Loan, Step, Values, with_loans
+from .tensors import is_wrapper
 
 _aten = torch.ops.aten
 
@@ -42,19 +44,47 @@ def by_rows(values: Values) -> Values | _FromRows:
     return values if rows is None else _FromRows(rows, Values(source, rest))
 
 
-def embed_by_rows(values: Values, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`embedding`, or NotImplemented if the whole table is as cheap."""
-    indices = args[0]
-    if values.steps or not values.source.row_count() or type(indices) is not torch.Tensor:
+def look_up(values: Values, indices: Any, use: Callable[[torch.Tensor, torch.Tensor], Any]) -> Any:
+    """`use(table, indices)`, which picks rows; or NotImplemented if the whole is as cheap."""
+    if not _has_its_rows(values) or not _is_numbers(indices):
         return NotImplemented
     used, positions = indices.cpu().unique(return_inverse=True)
-    numbers = used.tolist()
-    if not numbers or numbers[0] < 0 or indices.is_floating_point():
-        return NotImplemented  # torch has the errors for these.
+    return _with_rows(values, used.tolist(), lambda rows: use(rows, positions.to(indices.device)))
+
+
+def multiply_by_groups(operator: Any, x: torch.Tensor, values: Values, ends: Any) -> Any:
+    """A grouped product, in which each matrix takes the rows of `x` up to its end.
+
+    A mixture of experts leaves most groups empty. NotImplemented if the whole is as cheap.
+    """
+    if not (_has_its_rows(values) and _is_numbers(ends)) or is_wrapper(x) or x.dim() != 2:
+        return NotImplemented
+    if values.source.twin.dim() != 3 or ends.shape != (values.source.row_count(),):
+        return NotImplemented
+    bounds = [0, *ends.cpu().tolist()]
+    used = [at for at, (start, end) in enumerate(itertools.pairwise(bounds)) if start != end]
+    kept = torch.tensor([bounds[at + 1] for at in used], dtype=ends.dtype, device="cpu")
+    return _with_rows(values, used, lambda rows: operator(x, rows, kept.to(ends.device)))
+
+
+def _is_numbers(indices: Any) -> bool:
+    return type(indices) is torch.Tensor and indices.dtype in (torch.int32, torch.int64)
+
+
+def _has_its_rows(values: Values) -> bool:
+    """Whether its first axis is still its source's."""
+    return values.source.row_count() > 0 and all(
+        step.operator is _aten.transpose.int
+        and all(axis % values.source.twin.dim() for axis in step.args)
+        for step in values.steps
+    )
+
+
+def _with_rows(values: Values, numbers: Sequence[int], use: Callable[[torch.Tensor], Any]) -> Any:
+    if not numbers or numbers[0] < 0:
+        return NotImplemented
     groups = (list(run) for _, run in itertools.groupby(enumerate(numbers), lambda x: x[1] - x[0]))
     rows = values.source.rows([range(run[0][1], run[-1][1] + 1) for run in groups])
     if rows is None:
         return NotImplemented
-    # The other arguments concern only the gradient, which autograd has already seen to.
-    positions = positions.to(indices.device)
-    return with_loans([rows], lambda lent: _aten.embedding.default(lent[rows], positions))
+    return with_loans([rows], lambda lent: use(values.view_of(lent[rows])))

@@ -17,6 +17,7 @@ TESTS = Path(__file__).resolve().parents[1]
 # By heading, the fixture that gives the machine which the section's reader has.
 MACHINES = {
     "My model does not fit in RAM": "with_cuda",
+    "My model does not fit on the GPU": "with_cuda",
     "My GPU is not NVIDIA's": "with_directml",
     "Several models share one GPU": "with_cuda",
     "My checkpoint will not load": "with_any",

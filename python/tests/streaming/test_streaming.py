@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from support.assemble import WRITERS, saved
-from support.common import MIB, anonymous_bytes, run_forked
+from support.common import MIB, anonymous_bytes, noise, run_forked
 from support.compare import assert_same
 from support.streaming import (
     LAYER_BYTES,
@@ -30,6 +30,8 @@ from torch import nn
 
 import tensorlift
 from tensorlift._modules.streaming import window
+from tensorlift import _native
+from tensorlift._modules.streaming.pages import Pages
 from tensorlift._modules.streaming.plan import make_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*stays on the device")
@@ -280,6 +282,8 @@ def test_only_the_rows_that_are_used_are_read(write, mode):
         5 * 1024: lambda each: nn.functional.embedding(indices, each["words"]),
         256 * 1024: lambda each: each["experts"][3].t() @ torch.ones(256),
         512 * 1024: lambda each: each["experts"][14:].sum(1),
+        768 * 1024: lambda each: each["experts"].transpose(-1, 1)[torch.tensor([[7, 2], [8, 7]])],
+        3 * 1024: lambda each: each["words"].index_select(0, indices[0]),
     }
     with mode():
         for size_bytes, use in uses.items():
@@ -289,6 +293,23 @@ def test_only_the_rows_that_are_used_are_read(write, mode):
             assert stream.stats().read_bytes - before == size_bytes
         with pytest.raises(IndexError):
             nn.functional.embedding(torch.tensor([4096]), model["words"])
+
+
+def test_a_grouped_product_reads_only_the_experts_that_have_rows(write):
+    if not hasattr(nn.functional, "grouped_mm"):
+        pytest.skip("this torch has no grouped_mm")
+    want, model = tables(), tables()
+    path = write(saved(want.state_dict()))
+    stream = tensorlift.stream_weights(model, path, device="cpu", device_budget="4MiB")
+    ends = torch.tensor([0] * 3 + [2] * 9 + [3] * 4, dtype=torch.int32)
+
+    def result_and_gradient(each):
+        x = noise(3, 256).requires_grad_()
+        y = nn.functional.grouped_mm(x, each["experts"].detach().transpose(-2, -1), offs=ends)
+        return y.detach(), *torch.autograd.grad(y, x, y.detach())
+
+    assert_same(result_and_gradient(model), result_and_gradient(want))
+    assert stream.stats().read_bytes == 2 * 512 * 1024
 
 
 def test_threads_share_a_model(path):
@@ -468,3 +489,25 @@ def test_any_plan_keeps_to_its_room():
         streamed_sizes = [sizes[at] for at in streamed_ones]
         assert sum(sizes) - sum(streamed_sizes) + window <= room
         assert window >= max(streamed_sizes, default=0)
+
+
+@pytest.mark.parametrize("embeddings", [[], [500], [500, 500]])
+def test_a_plan_keeps_the_embeddings_and_spreads_the_rest(embeddings):
+    sizes = [*[16, 16, 16, 16, 44, 44, 44] * 10, *embeddings]
+    streamed_ones, window = make_plan(sizes, 980 + sum(embeddings), 3)
+    assert 3 * 44 <= window < 3 * 44 + 16
+    assert max(streamed_ones) < 70
+    per_block = [sum(sizes[at] for at in streamed_ones if at // 7 == block) for block in range(10)]
+    assert min(per_block) >= 60
+
+
+def test_pages_are_used_again_only_once_their_weight_is_gone():
+    if not _native.MOVES_PAGES:
+        pytest.skip("this system cannot move pages")
+    pages = Pages()
+    pages.resize(4 * MIB)
+    kept, dropped = pages.take(4 * MIB), pages.take(6 * MIB)
+    kept[: 4 * MIB], dropped[: 6 * MIB] = b"k" * (4 * MIB), b"d" * (6 * MIB)
+    del dropped
+    assert bytes(pages.take(8 * MIB)[: 8 * MIB]) == b"d" * (4 * MIB) + bytes(4 * MIB)
+    assert bytes(kept[: 4 * MIB]) == b"k" * (4 * MIB)

@@ -5,6 +5,8 @@ import threading
 
 import pytest
 import torch
+from support.assemble import saved
+from support.common import MIB, noise
 from support.compare import assert_same
 from support.streaming import LAYER_BYTES, WIDTH, resident, sample_input, settle, streamed
 
@@ -72,3 +74,22 @@ def test_a_dropped_model_frees_the_device(path, device, panel):
     settle()
     del model
     assert panel.live_bytes == before
+
+
+@pytest.mark.parametrize(("cache_budget", "read_mib"), [(0, 6), ("32MiB", 16)])
+@pytest.mark.parametrize("host_budget", ["1MiB", "256MiB"])
+def test_only_the_experts_that_are_used_reach_the_device(
+    write, device, panel, cache_budget, read_mib, host_budget
+):
+    def build():
+        return torch.nn.ParameterList(noise(16, 512, 512, seed=seed) for seed in range(2))
+
+    model, budgets = build(), {"cache_budget": cache_budget, "host_budget": host_budget}
+    path, chosen = write(saved(model.state_dict())), torch.tensor([9, 2, 10])
+    stream = tensorlift.stream_weights(model, path, device=device, device_budget="16MiB", **budgets)
+    panel.reset()
+    for _ in range(2):
+        got = model[1].detach()[chosen.to(device)].cpu()
+        assert_same(got, build()[1].detach()[chosen])
+    assert panel.uploaded_bytes < 13 * MIB  # The device's stand-in for a kernel uploads results.
+    assert stream.stats().read_bytes == read_mib * MIB

@@ -5,6 +5,12 @@ namespace tensorlift {
 
 void prefer_huge_pages(std::span<std::byte> /*bytes*/) {}
 
+bool can_move_pages() {
+  return false;
+}
+
+void move_pages(std::span<std::byte> /*from*/, std::byte* /*to*/) {}
+
 void withhold_from_forks(std::span<std::byte> /*bytes*/) {}
 
 HeapRoom::HeapRoom(std::size_t /*size_bytes*/) {}

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <new>
 #include <vector>
 
 #include "base/bytes.h"
@@ -26,6 +27,30 @@ void prefer_huge_pages(std::span<std::byte> bytes) {
   // Rounding outwards lets neighbouring allocations merge into one region and share the huge page
   // between them. The call fails, harmlessly, on kernels without huge pages.
   advise_pages_under(bytes, MADV_HUGEPAGE);
+}
+
+namespace {
+
+bool try_moving(std::span<std::byte> from, std::byte* to) {
+  constexpr int kLeavesMapped = 4;  // MREMAP_DONTUNMAP, from Linux 5.7. Old headers lack it.
+  return mremap(from.data(), from.size(), from.size(),
+                MREMAP_MAYMOVE | MREMAP_FIXED | kLeavesMapped, to) != MAP_FAILED;
+}
+
+}  // namespace
+
+bool can_move_pages() {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const Pages pages(2 * page);
+  return try_moving(pages.bytes().first(page), pages.bytes().data() + page);
+}
+
+void move_pages(std::span<std::byte> from, std::byte* to) {
+  // A move that fails may already have unmapped `to`.
+  if (!try_moving(from, to) && mmap(to, from.size(), PROT_READ | PROT_WRITE,
+                                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
+    throw std::bad_alloc();
+  }
 }
 
 void withhold_from_forks(std::span<std::byte> bytes) {

@@ -14,6 +14,12 @@ void withhold_from_forks(std::span<std::byte> /*bytes*/) {}
 // Large pages need a privilege, and cannot be put under memory that is already allocated.
 void prefer_huge_pages(std::span<std::byte> /*bytes*/) {}
 
+bool can_move_pages() {
+  return false;
+}
+
+void move_pages(std::span<std::byte> /*from*/, std::byte* /*to*/) {}
+
 Pages::Pages(std::size_t size_bytes) {
   void* data = VirtualAlloc(nullptr, size_bytes, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
   if (data == nullptr) {

@@ -67,7 +67,8 @@ class Choice:
         twin = torch.empty(tensor.shape, dtype=dtype, device="meta")
         label = f"{self.origin.checkpoint.name}: {tensor_label(entry.name)}"
         weight = Weight(Stored(self.supply, self.origin, entry.name, twin, label))
-        weight.set_cached(self._is_cached[id(tensor)])
+        weight.stored.file_offset = entry.storage_offset or 0
+        weight.stored.set_cached(self._is_cached[id(tensor)])
         self.numbers[id(tensor)] = weight.number
         lazy = weight.as_tensor()
         lazy.recipe.cell.spills = isinstance(tensor, torch.nn.Parameter)

@@ -6,6 +6,8 @@ A pass is a cyclic scan, on which any cache that adapts always misses. So those 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+_MOST_OUTLIERS = 3
+
 
 class Plan(NamedTuple):
     streamed: list[int]  # Positions among the sizes.
@@ -22,16 +24,13 @@ def make_plan(
     if sum(sizes) <= room_bytes:
         return Plan([], 0)
     rest = sorted(range(len(sizes)), key=sizes.__getitem__)
-    # A weight far larger than most, such as an embedding, costs less to keep than to make room for.
-    usual = _weighted_quartile([sizes[at] for at in rest])
-    outliers = [at for at in rest if sizes[at] > 2 * usual]
-    while outliers:
-        others = [sizes[at] for at in rest[: -len(outliers)]]
-        if sum(sizes[at] for at in outliers) + others[-1] <= room_bytes:
-            room_bytes -= sum(sizes[at] for at in outliers)
-            rest = rest[: -len(outliers)]
+    # A few weights far larger than the rest, such as embeddings, cost less to keep than to make
+    # room for.
+    for count in range(1, min(_MOST_OUTLIERS + 1, len(rest))):
+        kept_bytes, next_bytes = sum(sizes[at] for at in rest[-count:]), sizes[rest[-count - 1]]
+        if sizes[rest[-count]] > 2 * next_bytes and kept_bytes + next_bytes <= room_bytes:
+            rest, room_bytes = rest[:-count], room_bytes - kept_bytes
             break
-        outliers.pop(0)
     window_bytes = min(room_bytes, depth * sizes[rest[-1]])
     staying: set[int] = set()
     for is_present in (True, False):
@@ -56,13 +55,3 @@ def spread(sizes: Sequence[int], among: Sequence[int], room_bytes: int) -> set[i
             chosen.add(at)
             taken += sizes[at]
     return chosen
-
-
-def _weighted_quartile(ascending: Sequence[int]) -> int:
-    """The size that a quarter of the bytes lie at or below."""
-    total, passed = sum(ascending), 0
-    for size in ascending:
-        passed += size
-        if 4 * passed >= total:
-            break
-    return size

@@ -159,7 +159,7 @@ class Pool:
         sizes = [weight.size_bytes for weight in weights]
         cached = spread(sizes, range(len(sizes)), self._cache_budget)
         for at, weight in enumerate(weights):
-            weight.set_cached(at in cached)
+            weight.stored.set_cached(at in cached)
         for tensor in (entry.tensors[0] for entry in entries if entry.weight):
             assert isinstance(tensor, Lazy)
             tensor.recipe.cell.spills = isinstance(tensor, torch.nn.Parameter)

@@ -1,27 +1,30 @@
 """Where a streamed weight's values lie while they are off the device, and how they are read."""
 
+import contextlib
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
 from ... import _native
-from ..._base.errors import CorruptError
-from ..._base.platform import system
+from ..._base.errors import CorruptError, DeviceError
 from ..._base.progress import ProgressMeter
 from ..._checkpoint.fill import fill_tensors
 from ..._devices.dtypes import core_dtype
 from ..._devices.failures import TRANSFER_ERRORS, device_failure
-from ..._devices.memory import on_buffer
-from ..._devices.names import CPU
+from ..._devices.memory import like_on_buffer, on_buffer
+from ..._devices.names import CPU, is_nvidia
 from ..._io.slicing import narrow, slices_of
+from ..._transfer.host_memory import Arena
 from ..swap import plain_mode
 from .supply import Supply
 
 SOLE_NAME = "weight"  # Of the tensor in an origin that is not a file.
+_PAGE_BYTES = 4096
+_TORCHS_ALIGNMENT = 64  # With less, a kernel may add in another order.
 _numbers = itertools.count()
 
 
@@ -49,14 +52,36 @@ class Origin:
             )
 
 
+class _Cache(NamedTuple):
+    arena: Arena
+    values: torch.Tensor
+    origin: Origin
+
+
 class Stored:
     def __init__(
         self, supply: Supply, origin: Origin, name: str, twin: torch.Tensor, label: str
     ) -> None:
         self.supply, self.origin, self.name, self.twin = supply, origin, name, twin
         self.size_bytes, self.label = twin.nbytes, label
+        self.file_offset = 0
+        self._cache: _Cache | None = None
         self.number: int | None = next(_numbers)
         self.is_cached = self.was_indexed = self.was_used_whole = self._is_verified = False
+
+    def set_cached(self, is_cached: bool) -> None:
+        self.is_cached, self._cache = is_cached, self._cache if is_cached else None
+
+    def cache(self) -> _Cache:
+        """The first call reads the values."""
+        if (cache := self._cache) is None:
+            arena, device = Arena(self.size_bytes), self.supply.route.device
+            values = self.fill(like_on_buffer(self.twin, arena.memory, 0))
+            if is_nvidia(device):
+                with contextlib.suppress(DeviceError):  # Unpinned, it is only slower.
+                    arena.register(device)
+            cache = self._cache = _Cache(arena, values, Origin.of_tensor(values))
+        return cache
 
     def is_used_whole(self) -> bool:
         return self.was_used_whole or not self.was_indexed
@@ -73,13 +98,18 @@ class Stored:
 
     def allocate(self, shape: Sequence[int], device: torch.device) -> torch.Tensor:
         try:
-            if device.type == "cpu":  # The heap would keep much of what passes through it.
-                size_bytes = math.prod(shape) * self.twin.itemsize
-                memory = system.private_memory(size_bytes)
-                return on_buffer(memory, 0, self.twin.dtype, size_bytes).view(*shape)
+            if device.type == "cpu":
+                return self._on_own_pages(shape)
             return torch.empty(shape, dtype=self.twin.dtype, device=device)
         except TRANSFER_ERRORS as error:
             raise device_failure(self.label, device, error) from error
+
+    def _on_own_pages(self, shape: Sequence[int]) -> torch.Tensor:
+        """Aligned as in the file, the disk can fill it by itself."""
+        lead = 0 if self.file_offset % _TORCHS_ALIGNMENT else self.file_offset % _PAGE_BYTES
+        size_bytes = math.prod(shape) * self.twin.itemsize
+        memory = self.supply.pages.take(lead + size_bytes)
+        return on_buffer(memory, lead, self.twin.dtype, size_bytes).view(*shape)
 
     def fill(self, tensor: torch.Tensor) -> torch.Tensor:
         supply, is_first = self.supply, not self._is_verified
@@ -90,15 +120,12 @@ class Stored:
         supply.tally.read_bytes += self.size_bytes
         return tensor
 
-    def fill_rows(self, tensor: torch.Tensor, rows: range) -> torch.Tensor:
-        view, _ = narrow(self._view, slice(rows.start, rows.stop))
-        sliced = self.origin.checkpoint.slices([view])
-        fill_tensors(sliced, [(self.name, tensor)], self.supply.settings, ProgressMeter())
-        self.supply.tally.read_bytes += tensor.nbytes
-        return tensor
-
-    @functools.cached_property
-    def _view(self) -> _native.Slice:
-        (view,) = slices_of(self.origin.checkpoint, [self.name])
-        assert view is not None  # Only dense weights are streamed.
-        return view
+    def fill_rows(self, tensor: torch.Tensor, rows: range) -> None:
+        origin, name = (
+            (self.cache().origin, SOLE_NAME) if self.is_cached else (self.origin, self.name)
+        )
+        (whole,) = slices_of(origin.checkpoint, [name])
+        assert whole is not None  # Only dense weights are streamed.
+        sliced = origin.checkpoint.slices([narrow(whole, slice(rows.start, rows.stop))[0]])
+        fill_tensors(sliced, [(name, tensor)], self.supply.settings, ProgressMeter())
+        self.supply.tally.read_bytes += 0 if self.is_cached else tensor.nbytes

@@ -56,7 +56,7 @@ class WeightStream:
             return
         supply = self._choice.supply
         for weight in self._take_stock():
-            weight.set_cached(False)
+            weight.stored.set_cached(False)
         supply.close()
         with plain_mode():
             for _, tensor in list(named_tensors(self._module)):

@@ -9,10 +9,13 @@ import torch
 from ..._base.settings import Settings
 from ..._devices.route import Route
 from ..._devices.routes import HOST
+from .pages import Pages
 from .window import Window
 
-_DEPTH = 3  # One weight in use, one ready, and one on its way.
-_LEAST_STAGING_BUDGET = 8 << 20
+# Reads that share a disk tend to end together, and with two it then stands idle.
+_READERS = 3
+_DEPTH = _READERS + 1  # One weight is in use.
+_LEAST_SHARED_BUDGET = 8 << 20
 
 
 class StreamStats(NamedTuple):
@@ -63,24 +66,31 @@ class Tallies:
 
 class Supply:
     def __init__(self, route: Route, settings: Settings) -> None:
-        self.route, self.settings, self.tally = route, settings, Tally(route.device)
-        self.window = Window(route, 0, self.tally.add_wait)
-        self.has_warned = False
+        self.route, self.tally = route, Tally(route.device)
+        self.has_warned, self.pages = False, Pages()
         is_threaded = route.carry_over() is not None
         self.depth = _DEPTH if is_threaded else 1
-        # DirectML and MPS crash when two threads use them, so there a thread reads ahead into RAM.
+        is_roomy = settings.host_budget >= _LEAST_SHARED_BUDGET
+        readers = _READERS if is_roomy else 1
+        self.window = Window(route, 0, readers, self.tally.add_wait)
+        # DirectML and MPS crash when two threads use them, so there threads read ahead into RAM.
         self.stage: Window | None = None
-        if not is_threaded and settings.host_budget >= _LEAST_STAGING_BUDGET:
-            self.stage = Window(HOST, settings.host_budget // 2, lambda _: None)
-            self.settings = dataclasses.replace(settings, host_budget=settings.host_budget // 4)
+        engine_bytes = settings.host_budget
+        if is_roomy and not is_threaded:
+            engine_bytes //= 2
+            self.stage = Window(HOST, engine_bytes, readers, lambda _: None)
+        self.settings = dataclasses.replace(settings, host_budget=engine_bytes // readers)
         for observer in observers:
             observer.all.append(self.tally)
 
     def resize(self, window_bytes: int) -> None:
         self.window.resize(window_bytes)
         self.tally.window_bytes = window_bytes
+        in_ram = self.window if self.route.is_cpu else self.stage
+        self.pages.resize(0 if in_ram is None else in_ram.capacity_bytes)
 
     def close(self) -> None:
         self.window.close()
         if self.stage is not None:
             self.stage.close()
+        self.pages.resize(0)

@@ -1,20 +1,18 @@
 """A streamed weight, and how it gets to the device."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Sequence
 
 import torch
 
-from ..._base.errors import DeviceError, warn
+from ..._base.errors import warn
 from ..._base.progress import ProgressMeter
 from ..._devices import streams
 from ..._devices.failures import TRANSFER_ERRORS, device_failure
-from ..._devices.memory import lasting_scratch_like, like_on_buffer
-from ..._devices.names import CPU, is_nvidia
+from ..._devices.memory import lasting_scratch_like
+from ..._devices.names import CPU
 from ..._transfer.copy_out import copy_out
-from ..._transfer.host_memory import Arena
 from ..._transfer.lazy import Lazy, guard_assignments
 from ..._transfer.moves import to_device
 from ..._transfer.recipes import Lent, Recipe, Root
@@ -32,7 +30,6 @@ class Weight(Root):
         self.stored, self.supply, self.lender = stored, stored.supply, stored.supply.window
         self.twin, self.size_bytes, self.number = stored.twin, stored.size_bytes, stored.number
         self.is_on_host = stored.origin.home is not None
-        self._cache: Arena | None = None
 
     @classmethod
     def of_tensor(cls, supply: Supply, label: str, home: torch.Tensor) -> "Weight":
@@ -74,10 +71,6 @@ class Weight(Root):
                 "device from now on, outside the budget; stats() counts any others"
             )
 
-    def set_cached(self, is_cached: bool) -> None:
-        self.stored.is_cached = is_cached
-        self._cache = self._cache if is_cached else None
-
     def loan(self) -> "Weight":
         self.stored.was_used_whole = True
         return self
@@ -114,15 +107,8 @@ class Weight(Root):
 
     def _from_cache(self) -> torch.Tensor:
         stored, supply, device = self.stored, self.supply, self.supply.route.device
-        cache = self._cache or Arena(self.size_bytes)
-        cached = like_on_buffer(self.twin, cache.memory, 0)
-        if cache is not self._cache:
-            stored.fill(cached)
-            if is_nvidia(device):
-                with contextlib.suppress(DeviceError):  # Unpinned, it is only slower.
-                    cache.register(device)
-            self._cache = cache
-        if not cache.is_registered:
+        arena, cached, _ = stored.cache()
+        if not arena.is_registered:
             named = [(stored.name, cached)]
             return to_device(named, supply.route, None, supply.settings, ProgressMeter())[0][1]
         data = stored.allocate(self.twin.shape, device)
@@ -135,8 +121,6 @@ class Weight(Root):
         return len(self.twin)
 
     def rows(self, runs: Sequence[range]) -> "Rows | None":
-        if self.stored.is_cached or self.supply.window.holds(self):
-            return None
         rows = Rows(self.stored, runs)
         is_cheaper = 2 * (rows.size_bytes + len(runs) * _BYTES_PER_READ) <= self.size_bytes
         if not is_cheaper or runs[-1].stop > len(self.twin):
@@ -162,13 +146,15 @@ class Rows:
         stored, route, runs = self._stored, self._stored.supply.route, self._runs
         stored.origin.check_unchanged()
         with plain_mode():
-            if len(runs) == 1:
-                return stored.fill_rows(stored.allocate(self._shape, route.device), runs[0])
-            # On the CPU, since not every device can be written in parts.
-            rows = stored.allocate(self._shape, CPU)
-            for part, run in zip(rows.split([len(run) for run in runs]), runs, strict=True):
-                stored.fill_rows(part, run)
-            return rows if route.is_cpu else route.upload(rows, lambda: stored.label)
+            # Many small parts are sooner put together on the CPU.
+            is_small = self.size_bytes <= stored.supply.settings.host_budget // 8
+            is_direct = len(runs) == 1 or (route.copies_pieces and not is_small)
+            rows = stored.allocate(self._shape, route.device if is_direct else CPU)
+            start = 0
+            for run in runs:
+                stored.fill_rows(rows if len(runs) == 1 else rows.narrow(0, start, len(run)), run)
+                start += len(run)
+            return rows if is_direct or route.is_cpu else route.upload(rows, lambda: stored.label)
 
 
 def weight_of(tensor: torch.Tensor, supply: Supply) -> Weight | None:

@@ -1,6 +1,6 @@
-"""The streamed weights that are on the device now, and the thread that reads ahead.
+"""The streamed weights that are on the device now, and the threads that read ahead.
 
-No memory is ever reused by hand: each weight gets its own from torch's allocator, which knows when
+No device memory is reused by hand: each weight gets its own from torch's allocator, which knows when
 the kernels that read the last one have finished, and the engine's copies wait for those too.
 """
 
@@ -33,9 +33,11 @@ class Item(Protocol):
 
 
 class Window:
-    def __init__(self, route: Route, capacity_bytes: int, on_wait: Callable[[float], None]) -> None:
+    def __init__(
+        self, route: Route, capacity_bytes: int, readers: int, on_wait: Callable[[float], None]
+    ) -> None:
         self.capacity_bytes, self._on_wait = capacity_bytes, on_wait
-        self._route = route
+        self._route, self._readers = route, readers
         self._order: Order[int] = Order([])
         # Weak, so that a model that is dropped frees the device.
         self._by_number: weakref.WeakValueDictionary[int, Item] = weakref.WeakValueDictionary()
@@ -51,9 +53,7 @@ class Window:
         self._changed = threading.Condition(self._lock)
         # A Ctrl-C may leave this stale, so each operator sets it anew.
         self._in_use: Sequence[Item] = ()
-        # By the thread. It and an operator never read at once, so one host budget is enough.
-        self._is_reading = False
-        self._is_reading_ahead = False
+        self._reading: set[Item] = set()  # By the threads.
         self._is_paused = False  # Until the next operator.
 
     def expect(self, items: Sequence[Item]) -> None:
@@ -66,16 +66,13 @@ class Window:
         """Empties it too."""
         with self._turn, self._lock:
             self.capacity_bytes, self._is_paused = capacity_bytes, True
-            self._changed.wait_for(lambda: not self._is_reading)
+            self._changed.wait_for(lambda: not self._reading)
             self._held.clear()
 
     def give_up(self, item: Item) -> None:
         """Its data is the borrower's from now on."""
         with self._lock:
             self._held.pop(item, None)
-
-    def holds(self, item: Item) -> bool:
-        return item in self._held
 
     def lend(self, loans: Sequence[Any], lent: dict[Any, torch.Tensor], use: Callable[[], T]) -> T:
         with self._turn:
@@ -112,12 +109,12 @@ class Window:
         start = time.perf_counter()
         try:
             with self._lock:
-                self._changed.wait_for(lambda: not self._is_reading)
+                self._changed.wait_for(lambda: item in self._held or self._may_read(item))
                 if self._is_closed:
                     raise ArgumentError("this weight's stream is closed; load the model again")
                 if item in self._held:
                     return self._held[item]
-                self._make_room(item, self._next_to_hold())
+                self._make_room(item)
             return self._read(item)
         finally:
             self._on_wait(time.perf_counter() - start)
@@ -139,50 +136,63 @@ class Window:
                 chosen[item] = None
         return list(chosen)
 
-    def _make_room(self, item: Item, spared: Sequence[Item]) -> None:
-        held = list(self._held)
-        excess = sum(each.size_bytes for each in held) + item.size_bytes - self.capacity_bytes
+    def _may_read(self, item: Item) -> bool:
+        """Whether it fits beside the reads under way, which may be for wrong guesses."""
+        if not self._reading:
+            return True
+        if item in self._reading or len(self._reading) >= self._readers:
+            return False
+        taken = {item, *self._reading, *filter(self._held.__contains__, self._next_to_hold())}
+        return sum(each.size_bytes for each in taken) <= self.capacity_bytes
+
+    def _make_room(self, item: Item) -> None:
+        held, spared = list(self._held), self._next_to_hold()
+        excess = (
+            sum(each.size_bytes for each in {item, *held, *self._reading}) - self.capacity_bytes
+        )
         for each in held:
             if excess > 0 and each not in spared:
                 excess -= each.size_bytes
                 del self._held[each]
 
-    def _next_to_read(self) -> tuple[Item, list[Item]] | None:
-        if self._is_closed or self._is_paused or self._is_reading:
+    def _is_missing(self, item: Item) -> bool:
+        return item not in self._held and item not in self._reading
+
+    def _next_to_read(self) -> Item | None:
+        # An operator reads what it misses by itself.
+        if self._is_closed or self._is_paused or any(map(self._is_missing, self._in_use)):
             return None
-        if any(item not in self._held for item in self._in_use):  # Its operator will read it.
-            return None
-        chosen = self._next_to_hold()
-        return next(((item, chosen) for item in chosen if item not in self._held), None)
+        item = next(filter(self._is_missing, self._next_to_hold()), None)
+        return item if item is not None and self._may_read(item) else None
 
     def _read_ahead(self) -> None:
         with self._lock:
-            if self._is_reading_ahead or self._next_to_read() is None:
-                return
-            if (take_over := self._route.carry_over()) is None:
-                return
-            # It ends as soon as it has nothing to do, so there is none to stop.
-            thread = threading.Thread(target=self._run, args=[take_over], name="tensorlift-stream")
-            with contextlib.suppress(RuntimeError):  # No thread can start, as during the exit.
-                thread.start()
-                self._is_reading_ahead = True
+            if self._next_to_read() is not None and (take_over := self._route.carry_over()):
+                self._start_thread(take_over)
+
+    def _start_thread(self, take_over: Callable[[], None]) -> None:
+        # It ends as soon as it has nothing to do, so there is none to stop.
+        thread = threading.Thread(target=self._run, args=[take_over], name="tensorlift-stream")
+        with contextlib.suppress(RuntimeError):  # No thread can start, as during the exit.
+            thread.start()
 
     def _run(self, take_over: Callable[[], None]) -> None:
         while True:
             with self._lock:
-                if (found := self._next_to_read()) is None:
-                    self._is_reading_ahead = False
+                if (item := self._next_to_read()) is None:
                     return
-                self._is_reading = True
-                self._make_room(*found)
+                self._make_room(item)
+                self._reading.add(item)
+                if self._next_to_read() is not None:
+                    self._start_thread(take_over)
             try:
                 take_over()
-                self._read(found[0])
+                self._read(item)
             except Exception:  # It was a guess. If an operator does need it, that one will raise.
                 self._is_paused = True
             finally:
                 with self._lock:
-                    self._is_reading = False
+                    self._reading.remove(item)
                     self._changed.notify_all()
 
 
