@@ -6,6 +6,7 @@ the kernels that read the last one have finished, and the engine's copies wait f
 
 import contextlib
 import os
+import queue
 import threading
 import time
 import weakref
@@ -19,6 +20,9 @@ from ..._devices.route import Route
 from .order import Order
 
 T = TypeVar("T")
+
+# How long a reader with nothing to do lasts. To start one holds an operator up; to wake one does not.
+_IDLE_SECONDS = 0.2
 
 
 class Item(Protocol):
@@ -55,6 +59,8 @@ class Window:
         self._in_use: Sequence[Item] = ()
         self._reading: set[Item] = set()  # By the threads.
         self._is_paused = False  # Until the next operator.
+        # The idle readers, each of which waits to be given what it takes over from an operator.
+        self._idle: list[queue.SimpleQueue[Callable[[], None] | None]] = []
 
     def expect(self, items: Sequence[Item]) -> None:
         numbered = {item.number: item for item in items if item.number is not None}
@@ -102,6 +108,9 @@ class Window:
         with self._turn:
             self._is_closed = True
             self.resize(self.capacity_bytes)
+            with self._lock:
+                while self._idle:
+                    self._idle.pop().put(None)
 
     def _fetch(self, item: Item) -> torch.Tensor:
         if (data := self._held.get(item)) is not None:
@@ -168,32 +177,52 @@ class Window:
     def _read_ahead(self) -> None:
         with self._lock:
             if self._next_to_read() is not None and (take_over := self._route.carry_over()):
-                self._start_thread(take_over)
+                self._start_reader(take_over)
 
-    def _start_thread(self, take_over: Callable[[], None]) -> None:
-        # It ends as soon as it has nothing to do, so there is none to stop.
+    def _start_reader(self, take_over: Callable[[], None]) -> None:
+        if self._idle:
+            self._idle.pop().put(take_over)
+            return
         thread = threading.Thread(target=self._run, args=[take_over], name="tensorlift-stream")
         with contextlib.suppress(RuntimeError):  # No thread can start, as during the exit.
             thread.start()
 
-    def _run(self, take_over: Callable[[], None]) -> None:
-        while True:
-            with self._lock:
-                if (item := self._next_to_read()) is None:
-                    return
-                self._make_room(item)
-                self._reading.add(item)
-                if self._next_to_read() is not None:
-                    self._start_thread(take_over)
+    def _run(self, take_over: Callable[[], None] | None) -> None:
+        inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        while take_over is not None:
+            if self._read_next(take_over, inbox):
+                continue
             try:
-                take_over()
-                self._read(item)
-            except Exception:  # It was a guess. If an operator does need it, that one will raise.
-                self._is_paused = True
-            finally:
+                take_over = inbox.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
                 with self._lock:
-                    self._reading.remove(item)
-                    self._changed.notify_all()
+                    if inbox in self._idle:
+                        self._idle.remove(inbox)
+                    take_over = None if inbox.empty() else inbox.get()
+
+    def _read_next(self, take_over: Callable[[], None], inbox: Any) -> bool:
+        """False if there is nothing to read."""
+        with self._lock:
+            if (item := self._next_to_read()) is None:
+                if self._is_closed:
+                    inbox.put(None)
+                else:
+                    self._idle.append(inbox)
+                return False
+            self._make_room(item)
+            self._reading.add(item)
+            if self._next_to_read() is not None:
+                self._start_reader(take_over)
+        try:
+            take_over()
+            self._read(item)
+        except Exception:  # It was a guess. If an operator does need it, that one will raise.
+            self._is_paused = True
+        finally:
+            with self._lock:
+                self._reading.remove(item)
+                self._changed.notify_all()
+        return True
 
 
 _windows: "weakref.WeakSet[Window]" = weakref.WeakSet()
