@@ -92,7 +92,7 @@ class StreamedReader(TorchReader):
         self, checkpoint: _native.Checkpoint, route: Route, settings: Settings, cpu_route: Route
     ) -> None:
         super().__init__(checkpoint, "cpu", settings, cpu_route)
-        self._target = route
+        self._target, self._name = route, checkpoint.name
 
     def read_one(self, name: str) -> Any:
         return self._moved(super().read_one(name))
@@ -110,4 +110,4 @@ class StreamedReader(TorchReader):
         if not tensor.is_cpu:
             return tensor
         lazy = stand_in_for(tensor, self._target.device, tensor.dtype)
-        return self._target.upload(tensor, lambda: self._checkpoint.name) if lazy is None else lazy
+        return self._target.upload(tensor, lambda: self._name) if lazy is None else lazy

@@ -90,7 +90,7 @@ def test_a_steady_pass_reads_the_model_less_the_budget_plus_the_window(path, lay
         reads.append(stream.stats().read_bytes)
     stats = stream.stats()
     assert stats.streamed_bytes == (12 - layers) * LAYER_BYTES + stats.window_bytes
-    assert stats.window_bytes == min(layers, 3) * LAYER_BYTES
+    assert stats.window_bytes == min(layers, 4) * LAYER_BYTES
     assert 0 < reads[-1] - reads[-2] <= stats.streamed_bytes
 
 
@@ -215,7 +215,7 @@ def test_a_compiled_model_streams(path):
     model, stream = streamed(path)
     with torch.no_grad():
         assert torch.compile(model, backend="eager")(X).equal(Stack()(X))
-    assert stream.stats().streamed_bytes == 9 * LAYER_BYTES
+    assert stream.stats().streamed_bytes == 10 * LAYER_BYTES
 
 
 def test_a_change_of_shape_in_place_is_refused(path):
@@ -231,7 +231,7 @@ def test_casts_and_copies_of_the_model_go_on_streaming(path):
     with torch.autocast("cpu", torch.bfloat16):
         assert model(X).equal(want(X))
     assert model.double()(X.double()).equal(want.double()(X.double()))
-    assert stream.stats().streamed_bytes == 9 * LAYER_BYTES
+    assert stream.stats().streamed_bytes == 10 * LAYER_BYTES
     assert twin.head.weight is twin.layers[0].weight
     assert not a_streamed_layer(twin).weight.any()
 
@@ -257,7 +257,7 @@ def test_its_state_dict_can_be_saved_and_stays_streamed(path, tmp_path, save, na
     model, stream = streamed(path)
     save(model.state_dict(), tmp_path / name)
     assert resident(tmp_path / name)(X).equal(Stack()(X))
-    assert stream.stats().streamed_bytes == 9 * LAYER_BYTES
+    assert stream.stats().streamed_bytes == 10 * LAYER_BYTES
 
 
 def test_a_cache_spares_the_file(path):
@@ -412,7 +412,7 @@ def test_a_model_of_inference_mode_streams_and_can_be_cast(path):
     with torch.inference_mode():
         model, stream = streamed(path)
         assert model.double()(X.double()).equal(Stack().double()(X.double()))
-    assert stream.stats().streamed_bytes == 9 * LAYER_BYTES
+    assert stream.stats().streamed_bytes == 10 * LAYER_BYTES
 
 
 def test_a_parametrization_can_be_added(path):
@@ -462,7 +462,7 @@ def test_a_module_with_a_loading_hook_streams(path):
         return model
 
     model, stream = streamed(path, build=build)
-    assert stream.stats().streamed_bytes == 9 * LAYER_BYTES
+    assert stream.stats().streamed_bytes == 10 * LAYER_BYTES
     assert model(X).equal(Stack()(X))
 
 
