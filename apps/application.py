@@ -20,6 +20,7 @@ MIB = 1 << 20
 PLAIN = "plain"  # It loads its model as it would without tensorlift.
 RUNNER = "runner"
 STREAM_WEIGHTS = "stream_weights"  # It calls that function itself.
+FROM_PRETRAINED = "from_pretrained"  # Likewise.
 
 _VARIABLES = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -59,6 +60,8 @@ class Application:
     kinds: tuple[str, ...] = ("directml",)  # Of device, as kinds.py names them.
     cases: tuple[str, ...] = ("",)  # Each is prepared, run and measured by itself.
     large_cases: tuple[str, ...] = ()  # Added by --large, and held to its limit.
+    large_limit_mib: int = 256  # Of RAM, for the load.
+    way: str = RUNNER  # For the cases that have no budget.
     scripts: str = ""  # Another application, whose scripts this one runs.
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
     budgets: dict[str, Budget] = dataclasses.field(default_factory=dict)  # By case.
@@ -110,6 +113,7 @@ class Application:
             Path(importlib.util.find_spec("tensorlift").origin).parent,
             TESTS / "support",
             TESTS / "support" / "lookalike" / "torch_directml",
+            APPS / "models.py",
             APPS / "on_test_device.py",
             APPS / "probe.py",
         ):
@@ -135,9 +139,8 @@ class Application:
     def prepare(self, case: str) -> None:
         """Makes the case's data, unless these scripts and versions have made it before."""
         data, script = self.data(case), self.script("prepare.py")
-        recipe = b"".join(
-            path.read_bytes() for path in (script, self._requirements) if path.exists()
-        )
+        sources = (script, APPS / "models.py", self._requirements)
+        recipe = b"".join(path.read_bytes() for path in sources if path.exists())
         stamp = data / f".made-by-{hashlib.sha256(recipe).hexdigest()[:16]}"
         if stamp.exists():
             return

@@ -19,7 +19,6 @@ from application import MIB, PLAIN, RUNNER, STREAM_WEIGHTS
 from kinds import CPU, KINDS, Kind
 
 LARGE_MODEL_BYTES = 2048 * MIB
-LARGE_LIMIT_BYTES = 256 * MIB
 COLUMNS = ("Application", "Device", "Model, MiB", "Plain, MiB", "tensorlift, MiB")
 STREAMED_COLUMNS = (
     *("Application", "Device", "Way", "Model, MiB", "Budget, MiB", "Peak, MiB"),
@@ -39,11 +38,11 @@ def naming(kind: Kind, way: str) -> Iterator[None]:
         raise measure.CheckError(f"{kind.name}, {way}: {error}") from None
 
 
-def check_large(run: measure.Run) -> None:
+def check_large(run: measure.Run, limit: int) -> None:
     if run.model_bytes < LARGE_MODEL_BYTES:
         raise measure.CheckError(f"a model of {run.model_bytes // MIB} MiB is not large")
-    if run.extra_bytes is not None and run.extra_bytes >= LARGE_LIMIT_BYTES:
-        taken, limit = run.extra_bytes // MIB, LARGE_LIMIT_BYTES // MIB
+    if run.extra_bytes is not None and run.extra_bytes >= limit * MIB:
+        taken = run.extra_bytes // MIB
         raise measure.CheckError(f"the load took {taken} MiB of RAM; it must take under {limit}")
 
 
@@ -66,7 +65,7 @@ def checked_run(
         run = measure.run(app, case, kind, way)
         measure.compare(run, plain)
         if case in app.large_cases and way != PLAIN:
-            check_large(run)
+            check_large(run, app.large_limit_mib)
         if budget := app.budget(case, way):
             check_budget(run, budget)
     return run
@@ -99,7 +98,7 @@ def check(
         if case in app.budgets:
             yield from check_streaming(app, case, kind, only_way, plain)
         else:
-            run = checked_run(app, case, kind, RUNNER, plain)
+            run = checked_run(app, case, kind, app.way, plain)
             yield [kind.name, *map(mib, (run.model_bytes, plain.extra_bytes, run.extra_bytes))]
 
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ._modules.offload import offload, on_device, restore
     from ._modules.streaming.stream import WeightStream, stream_weights
     from ._patch import Patch, patch
+    from ._patch.pretrained import from_pretrained
 
 __all__ = [
     "ArgumentError",
@@ -49,6 +50,7 @@ __all__ = [
     "deferred",
     "device",
     "empty_cache",
+    "from_pretrained",
     "jit",
     "load",
     "load_into",
@@ -68,6 +70,7 @@ _NEEDS_TORCH = {
     "WeightStream": "._modules.streaming.stream",
     "deferred": "._modules.deferred",
     "device": "._devices.names",
+    "from_pretrained": "._patch.pretrained",
     "jit": ".jit",
     "load": "._checkpoint.load",
     "load_into": "._modules.load_into",

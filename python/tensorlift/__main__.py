@@ -65,7 +65,11 @@ def main() -> None:
     if program is None:
         parser.error(f"there is no script or command named {name!r}")
 
-    from ._patch import patch, state  # It imports torch, which --help should not wait for.
+    from ._patch import (
+        arrivals,
+        patch,
+        state,
+    )  # It imports torch, which --help should not wait for.
 
     try:
         patch(
@@ -80,8 +84,19 @@ def main() -> None:
     if options.report:
         state.report.start()
         atexit.register(print, state.report, file=sys.stderr)
+    if options.device is not None:
+        arrivals.await_first(options.device)
     sys.argv = [program, *arguments]
-    if options.is_module:
+    try:
+        _run(program, options.is_module)
+    except BaseException as error:
+        if not isinstance(error, SystemExit) or error.code:  # Then the failure is the news.
+            arrivals.stop_waiting()
+        raise
+
+
+def _run(program: str, is_module: bool) -> None:
+    if is_module:
         runpy.run_module(program, run_name="__main__", alter_sys=True)
     else:
         if not getattr(sys.flags, "safe_path", sys.flags.isolated):

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from .. import _native
 from .._base.background import Background
@@ -16,20 +17,16 @@ from .._base.progress import ProgressMeter
 from .._base.settings import Settings, make_settings
 from .._io.sources import FileLike, OpenedCheckpoint, StorageOptions
 from .dlpack_reader import DlpackReader
+from .prefetch import Plan, PrefetchLoader, checked_plan
+from .reader import Reader
 
 
-class _Reader(Protocol):
-    def read(self, names: list[str], meter: ProgressMeter) -> list[Any]:
-        """The tensors, each in memory of its own."""
+class TensorMeta(NamedTuple):
+    """A tensor's entry in a safetensors header."""
 
-    def read_one(self, name: str) -> Any:
-        """The same for one tensor, at the least cost a call."""
-
-    def for_another_thread(self) -> Callable[[list[str], ProgressMeter], list[Any]] | None:
-        """`read` as this thread would do it, or None if it must stay on this thread."""
-
-    def read_part(self, name: str, index: Any) -> Any:
-        """`tensor[index]`, in memory of its own."""
+    dtype: str
+    shape: list[int]
+    data_offsets: tuple[int, int]
 
 
 class Slice:
@@ -101,21 +98,8 @@ class safe_open:
         self._metadata = checkpoint.metadata()
         self._names = checkpoint.tensor_names()
         self._checkpoint: _native.Checkpoint | None = checkpoint
-        self._reader: _Reader | None
-        if framework in ("pt", "torch", "pytorch"):
-            self._reader = self._torch_reader(
-                checkpoint, "cpu" if device is None else device, settings
-            )
-        elif framework == "dlpack":
-            self._reader = DlpackReader(checkpoint, "cpu" if device is None else device, settings)
-        elif framework not in ("np", "numpy"):
-            raise ArgumentError(f'framework is "pt", "numpy" or "dlpack", not {framework!r}')
-        elif device is not None and str(device) not in ("cpu", "cpu:0"):
-            raise ArgumentError(f"NumPy arrays can only be on the CPU, not on {device}")
-        else:
-            from .numpy_reader import NumpyReader
-
-            self._reader = NumpyReader(checkpoint, settings)
+        self._framework, self._settings = framework, settings
+        self._reader: Reader | None = self._reader_for(checkpoint, device)
 
     def __enter__(self) -> "safe_open":
         return self
@@ -163,9 +147,34 @@ class safe_open:
             raise UnsupportedError(f"{self._name}: {tensor_label(name)} is not dense")
         return Slice(self, name, tensor.dtype, tensor.shape)
 
+    def get_tensor_meta(self, name: str) -> TensorMeta:
+        """Reads no data. Another format's offsets are those of its tensors, laid end to end."""
+        whole = self.get_slice(name)
+        return TensorMeta(whole.get_dtype(), whole.get_shape(), self._offsets[name])
+
+    def prefetch(
+        self, plan: Plan | None = None, *, device: Any = None, threads: int = 8
+    ) -> PrefetchLoader:
+        """Starts reading tensors in the background. The result hands each out once.
+
+        Args:
+            plan: From the names to load to a slice of the first axis, or None for the whole
+                tensor. By default it loads all.
+            device: Where they go, if not to the file's device.
+            threads: Accepted from callers of safetensors, and has no effect.
+        """
+        reader, checkpoint = self._open_reader(), self._open_checkpoint()
+        try:
+            rows = checked_plan(self._name, plan, self._tensors)
+        except ArgumentError as error:
+            raise self._as_error(error) from None
+        if device is not None:
+            reader = self._reader_for(checkpoint, device)
+        return PrefetchLoader(self._name, reader, rows, list(self._batches(rows)), self._as_error)
+
     def tensors(self) -> Iterator[tuple[str, Any]]:
         """Yields `(name, tensor)` in the file's order, and reads one batch ahead."""
-        batches = list(self._batches())
+        batches = list(self._batches(self._tensors))
         read = self._open_reader().for_another_thread()
         if read is None or len(batches) < 2:
             for batch in batches:
@@ -197,17 +206,45 @@ class safe_open:
 
     @functools.cached_property
     def _tensors(self) -> dict[str, _native.TensorInfo]:
+        return {tensor.name: tensor for tensor in self._open_checkpoint().tensors()}
+
+    @functools.cached_property
+    def _offsets(self) -> dict[str, tuple[int, int]]:
+        """safetensors allows no gaps."""
+        ends = itertools.accumulate((_size_of(t) or 0 for t in self._tensors.values()), initial=0)
+        return dict(zip(self._tensors, itertools.pairwise(ends), strict=True))
+
+    def _open_checkpoint(self) -> _native.Checkpoint:
         checkpoint = self._checkpoint
         if checkpoint is None:
             raise self._closed()
-        return {tensor.name: tensor for tensor in checkpoint.tensors()}
+        return checkpoint
 
-    def _closed(self) -> ArgumentError:
-        return ArgumentError(f"{self._name}: the file is closed")
+    def _closed(self) -> Exception:
+        return self._as_error(ArgumentError(f"{self._name}: the file is closed"))
+
+    @staticmethod
+    def _as_error(error: Exception) -> Exception:
+        return error
+
+    def _reader_for(self, checkpoint: _native.Checkpoint, device: Any) -> Reader:
+        framework, settings = self._framework, self._settings
+        device = "cpu" if device is None else device
+        if framework in ("pt", "torch", "pytorch"):
+            return self._torch_reader(checkpoint, device, settings)
+        if framework == "dlpack":
+            return DlpackReader(checkpoint, device, settings)
+        if framework not in ("np", "numpy"):
+            raise ArgumentError(f'framework is "pt", "numpy" or "dlpack", not {framework!r}')
+        if str(device) not in ("cpu", "cpu:0"):
+            raise ArgumentError(f"NumPy arrays can only be on the CPU, not on {device}")
+        from .numpy_reader import NumpyReader
+
+        return NumpyReader(checkpoint, settings)
 
     def _torch_reader(
         self, checkpoint: _native.Checkpoint, device: Any, settings: Settings
-    ) -> _Reader:
+    ) -> Reader:
         require_torch('framework="pt"')
         from .torch_reader import TorchReader
 
@@ -220,21 +257,20 @@ class safe_open:
             release_frames(error)
             raise
 
-    def _open_reader(self) -> _Reader:
+    def _open_reader(self) -> Reader:
         reader = self._reader
         if reader is None:
             raise self._closed()
         return reader
 
-    def _batches(self) -> Iterator[list[str]]:
+    def _batches(self, names: Iterable[str]) -> Iterator[list[str]]:
         """Small tensors are read together, but never two of one storage: they could be one."""
         batch: list[str] = []
         storages: set[object] = set()
         batch_bytes = 0
-        for name, tensor in self._tensors.items():
-            size_bytes, storage = self._batch_bytes, tensor.storage
-            if tensor.dtype is not None and tensor.shape is not None:
-                size_bytes = math.prod(tensor.shape) * tensor.dtype.size_bytes
+        for name in names:
+            size_bytes, storage = _size_of(self._tensors[name]), self._tensors[name].storage
+            size_bytes = self._batch_bytes if size_bytes is None else size_bytes
             if batch and (batch_bytes + size_bytes > self._batch_bytes or storage in storages):
                 yield batch
                 batch, storages, batch_bytes = [], set(), 0
@@ -243,6 +279,12 @@ class safe_open:
             batch_bytes += size_bytes
         if batch:
             yield batch
+
+
+def _size_of(tensor: _native.TensorInfo) -> int | None:
+    if tensor.dtype is None or tensor.shape is None:
+        return None
+    return math.prod(tensor.shape) * tensor.dtype.size_bytes
 
 
 def _not_a_name(value: object) -> TypeError:

@@ -118,6 +118,10 @@ tree_map_only = Name("torch.utils._pytree.tree_map_only", _FEATURE)
 _FEATURE = "trace on a device without storage"
 has_storage = Name("torch._C._has_storage", _FEATURE)
 
+save_to_state_dict = Name(
+    "torch.nn.Module._save_to_state_dict", "tell tied weights on a device without storage"
+)
+
 _FEATURE = "make the chosen GPU the current one"
 is_in_bad_fork = Name("torch.cuda._is_in_bad_fork", _FEATURE)
 cuda_index = Name("torch.cuda._get_device_index", _FEATURE)

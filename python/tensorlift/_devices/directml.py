@@ -56,8 +56,12 @@ def note_upload(device: torch.device, size_bytes: int) -> None:
     _queued_bytes[device] += size_bytes
     if _queued_bytes[device] >= _MOST_QUEUED_BYTES:
         _queued_bytes[device] = 0
-        # It has no `synchronize`, but a download waits for all that is queued before it.
-        torch.empty(2, dtype=torch.float32, device=device).cpu()
+        synchronize(device)
+
+
+def synchronize(device: torch.device) -> None:
+    """It has no such function, but a download waits for all that is queued before it."""
+    torch.empty(2, dtype=torch.float32, device=device).cpu()
 
 
 def is_directml(device: torch.device) -> bool:

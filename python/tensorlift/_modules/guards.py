@@ -24,7 +24,7 @@ class Checks(NamedTuple):
     require_unguarded: Callable[[torch.nn.Module], None]  # A copy must not take the guard along.
 
 
-class _Method:
+class Method:
     """Calls the method that it shadows, with a check. It stays sound for whoever keeps it."""
 
     def __init__(
@@ -39,7 +39,7 @@ class _Method:
         self._name, self._before, self._after = name, before, after
         self._shadowed = vars(module).get(name)
 
-    def _owner(self) -> torch.nn.Module:
+    def owner(self) -> torch.nn.Module:
         module = self._module()
         if module is None:
             raise ReferenceError(f"`{self._name}` was taken from an offloaded module that is gone")
@@ -49,14 +49,14 @@ class _Method:
     def __wrapped__(self) -> Any:
         if self._shadowed is not None:
             return self._shadowed
-        module = self._owner()
+        module = self.owner()
         return getattr(type(module), self._name).__get__(module)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        module = self._owner()
+        module = self.owner()
         _run(self._before, module)
         try:
             return self.__wrapped__(*args, **kwargs)
@@ -66,6 +66,13 @@ class _Method:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return copy.deepcopy(self.__wrapped__, memo)
+
+    def copy_for(self, module: torch.nn.Module, memo: dict[int, Any]) -> "Method":
+        """For a deep copy of its module that is to stay guarded."""
+        twin = object.__new__(type(self))
+        shadowed = copy.deepcopy(self._shadowed, memo)
+        vars(twin).update(vars(self), _module=weakref.ref(module), _shadowed=shadowed)
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial, (self.__wrapped__,)
@@ -85,7 +92,7 @@ class Guard:
     def __init__(self, module: torch.nn.Module, checks: Checks) -> None:
         wait, require_weights, require_unguarded = checks
         self._methods = {
-            name: _Method(module, name, *pair)
+            name: Method(module, name, *pair)
             for name, pair in {
                 "forward": (require_weights,),
                 "state_dict": (wait, require_weights),  # It runs its own pre-hooks.

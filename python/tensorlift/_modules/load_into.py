@@ -28,6 +28,7 @@ from .mismatch import some_names
 from .offload import holding
 from .saved_state import Renaming, SavedState
 from .swap import check_movable, flatten_rnns, plain_mode
+from .unfilled import guard_unfilled
 from .walk import named_tensors
 
 
@@ -154,6 +155,7 @@ def fill_module(
         with plain_mode():
             flatten_rnns(module)
         opened.finish()
+        guard_unfilled(module)
         if empty := [name for name, tensor in named_tensors(module) if tensor.is_meta]:
             warn(f"{checkpoint.name}: still on the meta device, without data: {some_names(empty)}")
         result: IncompatibleKeys = result_type(*keys)

@@ -1,7 +1,6 @@
 """tensorlift.patch: sends an unmodified application's loads and moves through the engine."""
 
 import dataclasses
-import threading
 
 import torch
 
@@ -9,11 +8,11 @@ from .._base.errors import UnsupportedError, warn
 from .._base.settings import make_settings
 from .._devices.names import DeviceLike, resolve_lazily, spell_device, starts_lazily
 from . import (
+    addresses,
     constructors,
-    cuda_api,
-    current_gpu,
     device_names,
     inputs,
+    libraries,
     loaders,
     module_moves,
     processes,
@@ -25,6 +24,7 @@ from . import (
 )
 from .budget import make_budget
 from .edits import Edits, check_scriptable
+from .gpu_api import accelerator, autocast, cuda, current_gpu, randomness, streams
 
 # Each is left out, with a warning, if this torch lacks a name that it needs. Later ones wrap the
 # functions of earlier ones.
@@ -39,14 +39,19 @@ _PARTS = (
     module_moves.install,
     constructors.install,
     inputs.install,
-    cuda_api.install,
-    cuda_api.install_for_data_parallel,
+    addresses.install,
+    cuda.install,
+    cuda.install_for_data_parallel,
+    streams.install,
+    randomness.install,
+    autocast.install,
+    accelerator.install,
     current_gpu.install,
+    libraries.install,
 )
 
 _Device = torch.device  # The patch replaces that name.
 
-_lock = threading.RLock()
 _in_force: list["Patch"] = []
 _edits = Edits()
 
@@ -75,7 +80,7 @@ class Patch:
 
     def undo(self) -> None:
         """Ends this patch. With the last one, torch gets its own functions back."""
-        with _lock:
+        with state.lock:
             if self in _in_force:
                 _in_force.remove(self)
                 _follow_latest()
@@ -119,7 +124,7 @@ def patch(
     """
     settings = make_settings(host_budget, verify)
     spelled = None if device is None else spell_device(device)
-    with _lock:
+    with state.lock:
         # `device` is meant as it is spelled.
         state.options = dataclasses.replace(state.options, redirect=state.Redirect())
         try:

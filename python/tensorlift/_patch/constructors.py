@@ -54,14 +54,18 @@ def _move_to_file(parameter: torch.Tensor, turns: int) -> bool:
         return ownership.assign_if_sole_owner(parameter, copy)
 
 
-def _on_parameter(_module: torch.nn.Module, _name: str, parameter: torch.nn.Parameter) -> None:
-    if not state.options.spares_ram or torch.compiler.is_compiling():
-        return
+def move_to_file(parameter: torch.Tensor, is_urgent: bool = True) -> None:
+    """If it is not urgent, or not yet possible, that happens at a later call."""
     earlier = [(shared.parameter(), shared.turns) for shared in _waiting.shared]
     _waiting.shared.clear()
     for each, turns in (*earlier, (parameter, 0)):
-        if each is not None and not _move_to_file(each, turns):
+        if each is not None and not ((is_urgent or turns) and _move_to_file(each, turns)):
             _waiting.shared.append(_Shared(weakref.ref(each), turns + 1))
+
+
+def _on_parameter(_module: torch.nn.Module, _name: str, parameter: torch.nn.Parameter) -> None:
+    if state.options.spares_ram and not torch.compiler.is_compiling():
+        move_to_file(parameter)
 
 
 def _is_constructor(frame: FrameType | None) -> bool:

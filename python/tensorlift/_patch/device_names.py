@@ -14,7 +14,7 @@ import torch
 from .._compat import private
 from .._devices import names
 from .._devices.routes import route_for
-from . import state
+from . import arrivals, state
 from .edits import Edits
 
 _Device = torch.device
@@ -45,7 +45,9 @@ def meant(spec: Any) -> Any:
 def _takes_device(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if "device" in kwargs:
         kwargs["device"] = meant(kwargs["device"])
-    return original(*args, **kwargs)
+    if kwargs.get("pin_memory") and state.options.replaces_cuda:  # It would ask CUDA's driver.
+        kwargs["pin_memory"] = False
+    return arrivals.noted(original(*args, **kwargs))
 
 
 def _to(original: Callable[..., Any], /, self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,7 +65,8 @@ def _cuda(
             return wanted  # There can be no such storage. A `map_location` may return this instead.
         return self.to(device=wanted, **kwargs)
     # By its index, which is all that a storage's method takes.
-    return original(self, wanted.index if type(wanted) is _Device else device, *args, **kwargs)
+    index = wanted.index if type(wanted) is _Device else device
+    return arrivals.noted(original(self, index, *args, **kwargs))
 
 
 def _module_cuda(_original: Any, /, self: torch.nn.Module, device: Any = None) -> Any:

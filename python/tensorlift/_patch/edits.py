@@ -5,7 +5,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -118,15 +118,15 @@ class Edits:
             _trampoline.__code__.replace(co_varnames=names, co_nlocals=len(names)),
         )
 
-    def rebind_everywhere(self, original: Any, replacement: Any, spare: str) -> None:
-        """Replaces an object in all modules but the one named `spare`."""
+    def rebind_everywhere(self, original: Any, replacement: Any, spare: Collection[str]) -> None:
+        """Replaces an object in all modules but those named in `spare`."""
         _rebind(original, replacement, spare)
         self.on_undo(_rebind, replacement, original, spare)
 
 
-def _rebind(old: Any, new: Any, spare: str) -> None:
+def _rebind(old: Any, new: Any, spare: Collection[str]) -> None:
     for name, module in list(sys.modules.items()):
-        if name != spare and issubclass(type(module), types.ModuleType):
+        if name not in spare and issubclass(type(module), types.ModuleType):
             # Not vars(): a lazy module would import itself.
             names = object.__getattribute__(module, "__dict__")
             names.update({key: new for key, value in list(names.items()) if value is old})

@@ -30,7 +30,7 @@ _FOR_TORCH, _FOR_NUMPY = ("pt", "torch", "pytorch"), ("np", "numpy")
 _OWN_OPTIONS = {"dtype", "host_budget", "verify", "storage_options"}
 
 
-def _is_served(options: dict[str, Any]) -> bool:
+def is_served(options: dict[str, Any]) -> bool:
     """Any other option is safetensors' to honour, or to refuse."""
     is_known = options.keys() <= {"backend", *_OWN_OPTIONS}
     return is_known and options.get("backend") in (None, "mmap", "pread") and not is_faking()
@@ -87,12 +87,12 @@ class _StandsIn(type):
         return super().__instancecheck__(instance) or isinstance(instance, cls.original)
 
 
-class _SafeOpen(safe_open, metaclass=_StandsIn):
+class SafeOpen(safe_open, metaclass=_StandsIn):
     """Takes the place of safetensors' class, which still serves all that this one lacks."""
 
     def __new__(cls, filename: Any, framework: str, *args: Any, **options: Any) -> Any:
         rest = {name: value for name, value in options.items() if name != "device"}
-        if framework in (*_FOR_TORCH, *_FOR_NUMPY) and len(args) < 2 and _is_served(rest):
+        if framework in (*_FOR_TORCH, *_FOR_NUMPY) and len(args) < 2 and is_served(rest):
             return super().__new__(cls)
         return cls.original(filename, framework, *args, **options)
 
@@ -134,8 +134,9 @@ class _SafeOpen(safe_open, metaclass=_StandsIn):
             self._real = self._open_really()
         return self._real
 
-    def _closed(self) -> Any:
-        return _as_library_error(super()._closed())
+    @staticmethod
+    def _as_error(error: Exception) -> Exception:
+        return _as_library_error(error)
 
     def _torch_reader(
         self, checkpoint: _native.Checkpoint, device: Any, settings: Settings
@@ -170,10 +171,10 @@ def _probe(filename: Any, open_really: Callable[[], object]) -> Callable[[], obj
 
 
 def _load_file(original: Any, /, filename: Any, device: Any = "cpu", **options: Any) -> Any:
-    if not _is_served(options):
+    if not is_served(options):
         return original(filename, device, **options)
     path = os.fspath(filename)
-    open_really = functools.partial(_SafeOpen.original, path, "pt", device)
+    open_really = functools.partial(SafeOpen.original, path, "pt", device)
     return _load_tensors(path, device, _probe(path, open_really))
 
 
@@ -205,5 +206,5 @@ def install(edits: Edits) -> None:
         loaders = importlib.import_module("safetensors.torch")
         edits.reroute(loaders.load_file, _load_file)
         edits.reroute(loaders.load, _load_bytes)
-        _SafeOpen.original = importlib.import_module("safetensors").safe_open
-        edits.rebind_everywhere(_SafeOpen.original, _SafeOpen, spare=__name__)
+        SafeOpen.original = importlib.import_module("safetensors").safe_open
+        edits.rebind_everywhere(SafeOpen.original, SafeOpen, spare=[__name__])

@@ -1,6 +1,8 @@
 """What the patch in force has chosen. Replacements can outlive it, so they read this each time."""
 
 import dataclasses
+import os
+import threading
 
 import torch
 
@@ -41,3 +43,13 @@ class Options:
 DEFAULTS = Options(make_settings(None, True))
 options = DEFAULTS
 report = Report()
+lock = threading.RLock()  # Of those who edit torch. Edits must be undone in reverse order.
+
+
+def _after_fork() -> None:
+    global lock
+    lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

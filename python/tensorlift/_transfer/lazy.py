@@ -3,10 +3,11 @@
 Views and casts of one are lazy too.
 """
 
+import contextlib
 import copy
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -51,6 +52,10 @@ class Lazy(torch.Tensor):
 
     # Off, as for a parameter: torch's fast paths refuse any class that has it.
     __torch_function__ = torch.nn.Parameter.__torch_function__
+
+    def __new__(cls, data: torch.Tensor, requires_grad: bool = True) -> Any:
+        """accelerate makes a new parameter by calling the class of the old one."""
+        return torch.nn.Parameter(data, requires_grad)
 
     @staticmethod
     def of(recipe: Recipe, device: torch.device) -> "Lazy":
@@ -182,9 +187,25 @@ class _GuardedData:
             _DATA.__set__(tensor, value.keep_data() if isinstance(value, Lazy) else value)
 
 
+_LASTING_GUARD, _PASSING_GUARD = _GuardedData(), _GuardedData()
+
+
 def guard_assignments() -> None:
     """It must run before a lazy tensor is given out, and lasts as long as the process."""
-    torch.Tensor.data = _GuardedData()  # type: ignore[assignment]
+    torch.Tensor.data = _LASTING_GUARD  # type: ignore[assignment]
+
+
+@contextlib.contextmanager
+def guarding_assignments() -> Iterator[None]:
+    """The same, for lazy tensors that are gone by the end of the block."""
+    is_first = "data" not in vars(torch.Tensor)
+    try:
+        if is_first:
+            torch.Tensor.data = _PASSING_GUARD  # type: ignore[assignment]
+        yield
+    finally:
+        if is_first and vars(torch.Tensor).get("data") is _PASSING_GUARD:
+            del torch.Tensor.data
 
 
 def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -78,7 +78,7 @@ class Root(Source):
         return self
 
     @abc.abstractmethod
-    def sibling(self, values: torch.Tensor, twin: torch.Tensor, replaces: bool) -> "Root":
+    def sibling(self, values: torch.Tensor, twin: torch.Tensor, replaces: bool) -> Source:
         """One that is streamed as this is, from a copy of those values, cast and broadcast."""
 
     @abc.abstractmethod
@@ -185,23 +185,23 @@ class Cast(Source):
     """A copy, as in another dtype. Autocast and autograd hold such copies of every weight."""
 
     def __init__(self, original: Values, step: Step, twin: torch.Tensor) -> None:
-        self._original, self._step, self.twin = original, step, twin
+        self.original, self._step, self.twin = original, step, twin
 
     @property
     def root(self) -> Root | None:
-        return self._original.source.root
+        return self.original.source.root
 
     def loan(self) -> Loan | None:
-        return self._original.loan()
+        return self.original.loan()
 
     def make(self, lent: Lent) -> torch.Tensor:
         with torch.inference_mode(False):  # It may be kept, and written to in any mode.
-            result: torch.Tensor = self._step.apply(self._original.make(lent))
+            result: torch.Tensor = self._step.apply(self.original.make(lent))
         return result
 
     def on_host(self) -> torch.Tensor:
         with torch.inference_mode(False):
-            return lasting_scratch_like(self.twin).copy_(self._original.on_host())
+            return lasting_scratch_like(self.twin).copy_(self.original.on_host())
 
 
 def with_loans(loans: Sequence[Loan | None], use: Callable[[Lent], T]) -> T:

@@ -554,3 +554,15 @@ def test_schemas_tell_writes_from_views_and_copies():
     assert not first_alias(torch.ops.aten.t.default).is_write
     assert first_alias(private.copy_operator.get().default) is None
     assert private.copy_operator(torch.ones(1), dtype=torch.half).dtype == torch.half
+
+
+@assumes(private.save_to_state_dict)
+def test_each_module_adds_its_own_tensors_to_a_state_dict():
+    class Spy(nn.Linear):
+        def _save_to_state_dict(self, destination, prefix, keep_vars):
+            super()._save_to_state_dict(destination, prefix, keep_vars)
+            self.seen = list(destination), prefix, keep_vars
+
+    model = nn.Sequential(Spy(1, 1))
+    model.state_dict()
+    assert model[0].seen == (["0.weight", "0.bias"], "0.", False)

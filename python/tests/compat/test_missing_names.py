@@ -121,7 +121,7 @@ COSTS = {
             *("script_load", "parse_to", "is_functorch_wrapper", "is_functional_wrapper"),
             *("storage_from_weak", "call_impl", "tree_leaves", "tree_map_only", "has_storage"),
             *("is_in_bad_fork", "cuda_index", "cuda_memory_index", "parallel_device_type"),
-            "open_archive_writer",
+            *("open_archive_writer", "save_to_state_dict"),
         )
     },
 }

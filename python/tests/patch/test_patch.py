@@ -1,7 +1,6 @@
 """patch(): torch's and safetensors' functions go through tensorlift, and come back unchanged."""
 
 import copy
-import gc
 import inspect
 import io
 import pickle
@@ -20,6 +19,7 @@ from support.assemble import WRITERS, flipped, retagged, saved
 from support.common import MIB, large_state, noise, open_descriptors, run_forked, sample_state
 from support.compare import assert_same
 from support.large import HostGauge
+from support.surface import surface
 from torch import load as early_load
 from torch.jit._script import script
 from torch.jit._serialization import load as early_jit_load
@@ -31,19 +31,6 @@ import tensorlift
 def patched():
     with tensorlift.patch() as patch:
         yield patch
-
-
-def surface():
-    """Everything that the patch could change."""
-    gc.collect()  # While a tensor in a temporary file lives, `resize_` stays replaced.
-    owners = (torch, torch.cuda, torch.Tensor, torch.nn.Module, torch.UntypedStorage, safetensors)
-    functions = (torch.load, torch.save, early_jit_load, load_file)
-    return [
-        {name: id(value) for name, value in vars(owner).items() if callable(value)}
-        for owner in (*owners, sys.modules[__name__])
-    ] + [
-        (function.__code__, function.__kwdefaults__, dict(vars(function))) for function in functions
-    ]
 
 
 def test_importing_patches_nothing():

@@ -301,8 +301,6 @@ def test_the_application_sees_one_gpu_and_torch_sees_the_truth(patched, kind):
     assert torch.cuda.is_bf16_supported() != kind.is_directml
     with torch.cuda.device("cuda:0"):
         assert torch.cuda.get_device_properties(0).name == torch.cuda.get_device_name()
-    with pytest.raises(tensorlift.UnsupportedError, match="free"):
-        torch.cuda.mem_get_info()
     patched.undo()
     truth = torch.cuda.is_available()
     with tensorlift.patch(patched.device):

@@ -64,11 +64,23 @@ def test_a_bad_command_line_gets_a_message(tmp_path, arguments, status, words):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.kinds("directml")
-@pytest.mark.usefixtures("device")  # It skips where the look-alike cannot be built.
-def test_the_report_says_what_was_streamed_and_which_budget_to_raise(tmp_path, write, monkeypatch):
+@pytest.fixture
+def lookalike(monkeypatch, device):  # `device` skips where it cannot be built.
     for folder in (fake.LOOKALIKE_FOLDER, fake.LOOKALIKE_FOLDER.parents[1]):
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+@pytest.mark.kinds("directml")
+@pytest.mark.parametrize("ending", ["", ".cuda()"])
+def test_a_run_that_never_reaches_the_device_is_told_so(tmp_path, write, lookalike, ending):
+    program = write(f"import torch; torch.nn.Linear(2, 2){ending}".encode(), "a.py")
+    result = run(tmp_path, "--device", "dml", program)
+    assert result.returncode == 0, result.stderr
+    assert bool(re.search(r'nothing on dml.*model\.to\("cuda"\)', result.stderr)) == (not ending)
+
+
+@pytest.mark.kinds("directml")
+def test_the_report_says_what_was_streamed_and_which_budget_to_raise(tmp_path, write, lookalike):
     program = """if True:
         import torch
         def main():

@@ -29,8 +29,8 @@ from support.system import needs
 from torch import nn
 
 import tensorlift
-from tensorlift._modules.streaming import window
 from tensorlift import _native
+from tensorlift._modules.streaming import window
 from tensorlift._modules.streaming.pages import Pages
 from tensorlift._modules.streaming.plan import make_plan
 

@@ -46,15 +46,10 @@ class Choice:
                 able[key] = name, tensor.numel() * dtype.itemsize
             else:
                 fixed.append((name, tensor.numel() * dtype.itemsize))
-        check_budget(saved.checkpoint.name, device_budget, list(able.values()), fixed)
-
         self.supply = Supply(route, settings)
-        keys, sizes = list(able), [size for _, size in able.values()]
-        plan = make_plan(sizes, device_budget - sum(size for _, size in fixed), self.supply.depth)
-        self.supply.resize(plan.window_bytes)
-        cached = spread(sizes, plan.streamed, cache_budget)
-        self._is_cached = {keys[at]: at in cached for at in plan.streamed}
-        guard = saved.checkpoint.preserve() if plan.streamed else None
+        subject = saved.checkpoint.name
+        self._is_cached = divide(subject, self.supply, able, fixed, device_budget, cache_budget)
+        guard = saved.checkpoint.preserve() if self._is_cached else None
         self.origin = Origin(saved.checkpoint, guard=guard)
         self.numbers: dict[int, int | None] = {}  # Of the weights, by the ids of their tensors.
 
@@ -65,14 +60,38 @@ class Choice:
         if id(tensor) not in self._is_cached or not _can_stream(tensor, entry, dtype):
             return None
         twin = torch.empty(tensor.shape, dtype=dtype, device="meta")
-        label = f"{self.origin.checkpoint.name}: {tensor_label(entry.name)}"
-        weight = Weight(Stored(self.supply, self.origin, entry.name, twin, label))
-        weight.stored.file_offset = entry.storage_offset or 0
+        weight = weight_in_file(self.supply, self.origin, entry, twin)
         weight.stored.set_cached(self._is_cached[id(tensor)])
         self.numbers[id(tensor)] = weight.number
         lazy = weight.as_tensor()
         lazy.recipe.cell.spills = isinstance(tensor, torch.nn.Parameter)
         return lazy
+
+
+def divide(
+    subject: str,
+    supply: Supply,
+    able: dict[int, tuple[str, int]],
+    fixed: list[tuple[str, int]],
+    device_budget: int,
+    cache_budget: int,
+) -> dict[int, bool]:
+    """Takes names and sizes. Gives the keys of those to stream, and whether to cache each."""
+    check_budget(subject, device_budget, list(able.values()), fixed)
+    keys, sizes = list(able), [size for _, size in able.values()]
+    plan = make_plan(sizes, device_budget - sum(size for _, size in fixed), supply.depth)
+    supply.resize(plan.window_bytes)
+    cached = spread(sizes, plan.streamed, cache_budget)
+    return {keys[at]: at in cached for at in plan.streamed}
+
+
+def weight_in_file(
+    supply: Supply, origin: Origin, entry: _native.TensorInfo, twin: torch.Tensor
+) -> Weight:
+    label = f"{origin.checkpoint.name}: {tensor_label(entry.name)}"
+    stored = Stored(supply, origin, entry.name, twin, label)
+    stored.file_offset = entry.storage_offset or 0
+    return Weight(stored)
 
 
 def _dtype(

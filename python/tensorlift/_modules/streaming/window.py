@@ -1,7 +1,7 @@
 """The streamed weights that are on the device now, and the threads that read ahead.
 
-No device memory is reused by hand: each weight gets its own from torch's allocator, which knows when
-the kernels that read the last one have finished, and the engine's copies wait for those too.
+No device memory is reused by hand: each weight gets its own from torch's allocator, which knows
+when the kernels that read the last one have finished, and the engine's copies wait for those too.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from .order import Order
 
 T = TypeVar("T")
 
-# How long a reader with nothing to do lasts. To start one holds an operator up; to wake one does not.
+# How long an idle reader lasts. To start one holds an operator up; to wake one does not.
 _IDLE_SECONDS = 0.2
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from .._compat import private
-from .._compat.lookup import require
-from . import state
-from .edits import Edits
+from ..._compat import private
+from ..._compat.lookup import require
+from .. import state
+from ..edits import Edits
 
 _selected = contextlib.ExitStack()
 
