@@ -25,6 +25,7 @@ FROM_PRETRAINED = "from_pretrained"  # Likewise.
 _VARIABLES = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "TQDM_DISABLE": "1",
     "NVIDIA_TF32_OVERRIDE": "0",  # TF32 keeps too few bits to agree with the CPU.
     "PYTHONDONTWRITEBYTECODE": "",  # uv compiles nothing, so each start would compile torch.
 }

@@ -32,7 +32,12 @@ class Kind:
 
     def environment(self, results: Path) -> dict[str, str]:
         if self.name == "substitute":
-            return {**cuda_substitute.environment(), MISUSE_LOG_VARIABLE: str(results / MISUSE_LOG)}
+            return {
+                **cuda_substitute.environment(),
+                MISUSE_LOG_VARIABLE: str(results / MISUSE_LOG),
+                "SUBSTITUTE_CUDA_ONE_GPU": "1",  # It has no NCCL,
+                "USE_HUB_KERNELS": "0",  # and runs no kernel that transformers would fetch.
+            }
         return {**os.environ, **({} if self.name == "cuda" else {"CUDA_VISIBLE_DEVICES": ""})}
 
 

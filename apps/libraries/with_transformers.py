@@ -21,7 +21,7 @@ def infer(folder: Path) -> None:
         probe.check_placed(model)
         tokens = model.generate(PROMPT.to(model.device), max_new_tokens=4, pad_token_id=0)
         probe.output("tokens", tokens)
-    model.save_pretrained("saved")
+    model.train().eval().save_pretrained("saved")
     check_saved(folder / "model.safetensors", Path("saved/model.safetensors"))
 
 
@@ -37,7 +37,7 @@ def train(folder: Path, output: str, resume: str | None) -> torch.Tensor:
         output,
         max_steps=4,
         save_steps=2,
-        per_device_train_batch_size=4 // max(1, torch.cuda.device_count()),
+        per_device_train_batch_size=4,
         learning_rate=1e-3,
         adam_epsilon=1e-4,  # With less, a gradient that is only rounding decides a whole step.
         report_to=[],

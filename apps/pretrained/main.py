@@ -99,6 +99,7 @@ result = compute(model).cpu()
 probe.output("result", result, tolerance=1e-3)
 if probe.WAY != "plain":
     check_equal(model, own(cls))
+    as_module(model).train()  # transformers then looks for kernels for the device.
     size_bytes = sum(tensor.nbytes for tensor in as_module(model).parameters())
     del model
     check_other_ways(cls, result, size_bytes)

@@ -99,6 +99,7 @@ Machine::Machine() : misuse_log(variable("SUBSTITUTE_CUDA_MISUSE_LOG")) {
   }
   read_variable("SUBSTITUTE_CUDA_MEMORY_BYTES", settings.memory_bytes);
   read_variable("SUBSTITUTE_CUDA_FAIL_CALL", settings.fail_call);
+  shows_one_gpu = !variable("SUBSTITUTE_CUDA_ONE_GPU").empty();
   settings.prints_calls = !variable("SUBSTITUTE_CUDA_PRINT_CALLS").empty();
 }
 

@@ -117,6 +117,7 @@ struct Machine {
   Result fault = kSuccess;  // Of a kernel. All later work fails with it, until a reset.
   std::string misuse_log;
   std::array<Gpu, kGpus> gpus;
+  bool shows_one_gpu = false;  // By SUBSTITUTE_CUDA_ONE_GPU. With two, libraries use NCCL.
   Heap device;
   Heap pinned;
   std::map<Handle, std::shared_ptr<Stream>> streams;

@@ -79,8 +79,8 @@ Result cudaDriverGetVersion(int* version) {
 }
 
 Result cudaGetDeviceCount(int* count) {
-  return runtime_call(__func__, [&](Machine&) {
-    *count = kGpus;
+  return runtime_call(__func__, [&](Machine& state) {
+    *count = state.shows_one_gpu ? 1 : kGpus;
     return kSuccess;
   });
 }

@@ -13,7 +13,7 @@ from .._base.progress import Progress, track_progress
 from .._base.settings import Settings, make_settings
 from .._compat import private
 from .._devices.dtypes import TORCH_DTYPES
-from .._devices.names import DeviceLike, spell_device
+from .._devices.names import DeviceLike, resolve_device, spell_device
 from .._devices.route import Route
 from .._devices.routes import HOST
 from .._io.sources import FileLike, OpenedCheckpoint, StorageOptions
@@ -210,6 +210,7 @@ def _device_map(
 
 def _route_to(checkpoint: _native.Checkpoint, device: DeviceLike) -> Route:
     spelled = spell_device(device)
+    resolve_device(spelled)  # The placement's error would advise a map_location.
     route = Placement(checkpoint, spelled).route(spelled)
     if not route.has_data:
         raise ArgumentError("the meta device cannot hold the data")

@@ -19,6 +19,7 @@ from . import (
     safetensors_api,
     saving,
     state,
+    streamed_moves,
     tensor_moves,
     tracing,
 )
@@ -37,6 +38,7 @@ _PARTS = (
     safetensors_api.install,
     tensor_moves.install,
     module_moves.install,
+    streamed_moves.install,
     constructors.install,
     inputs.install,
     addresses.install,
@@ -155,3 +157,4 @@ def _follow_latest() -> None:
     if not _in_force:
         _edits.undo()
     current_gpu.follow_options()
+    tensor_moves.follow_options()

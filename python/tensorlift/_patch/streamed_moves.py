@@ -1,6 +1,7 @@
 """Under a device budget, the part of a move that leaves tensors in temporary files."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -14,6 +15,7 @@ from .._transfer.lazy import Lazy
 from .._transfer.tensors import shares_storage
 from . import file_backed, ownership, scratch_tensors, state
 from .budget import Budget
+from .edits import Edits
 
 
 class StreamedMove:
@@ -101,3 +103,18 @@ def stand_in_for(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype)
     pool.supply.route.check_dtype(dtype, lambda: "a tensor")
     twin = torch.empty(tensor.shape, dtype=dtype, device="meta")
     return Weight.of_copy(pool.supply, "a tensor", tensor.detach(), twin).as_tensor()
+
+
+def _copy_parameter(original: Any, parameter: torch.nn.Parameter, /, memo: dict[int, Any]) -> Any:
+    """A copy of a model gets its share of the budget at its first call."""
+    budget = state.options.budget
+    pool = budget and id(parameter) not in memo and budget.pool_of(parameter.device)
+    if not pool or not can_stream(parameter, parameter.dtype):
+        return original(parameter, memo)
+    lazy = _stand_in(pool, "a copy of a weight", parameter.detach(), parameter.dtype)
+    memo[id(parameter)] = torch.nn.Parameter(lazy, parameter.requires_grad)
+    return memo[id(parameter)]
+
+
+def install(edits: Edits) -> None:
+    edits.wrap(torch.nn.Parameter, "__deepcopy__", _copy_parameter)

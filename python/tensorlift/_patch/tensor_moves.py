@@ -1,5 +1,6 @@
-"""`Tensor.to` and `copy_`, for file-backed tensors and for DirectML."""
+"""`Tensor.to`, `copy_` and `.data =`, for file-backed tensors and for DirectML."""
 
+import contextlib
 import functools
 from typing import Any
 
@@ -15,6 +16,7 @@ from .._devices import directml, names
 from .._devices.dtypes import core_dtype
 from .._devices.memory import flat_view
 from .._devices.routes import route_for
+from .._transfer.assignments import guarding_assignments
 from .._transfer.tensors import copy_in_pieces
 from . import file_backed, scratch_tensors, state
 from .edits import Edits
@@ -156,6 +158,17 @@ def cast_into_file(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 def _cast(dtype: torch.dtype, original: Any, tensor: Any, /, **kwargs: Any) -> Any:
     return tensor.to(dtype, **kwargs) if _is_of_interest(tensor) else original(tensor, **kwargs)
+
+
+_guard = contextlib.ExitStack()
+
+
+def follow_options() -> None:
+    """Offloading hooks move a tensor with `tensor.data = tensor.data.to(device)`."""
+    _guard.close()
+    device = state.options.device
+    if device is not None and device.type not in ("cpu", "cuda", "meta"):
+        _guard.enter_context(guarding_assignments(device.type))
 
 
 def install(edits: Edits) -> None:

@@ -3,11 +3,11 @@
 Views and casts of one are lazy too.
 """
 
-import contextlib
 import copy
 import functools
 import sys
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -16,13 +16,13 @@ from .. import _native
 from .._base.errors import UnsupportedError
 from .._compat import private
 from .._devices.routes import route_for
-from .recipes import Cast, Cell, Held, Lent, Recipe, Step, with_loans
+from .recipes import Cell, Held, Lent, Recipe, Step, cast_of, with_loans
 from .rows import by_rows, look_up, multiply_by_groups
 from .tensors import copy_in_pieces, is_plain, swap_data
 from .writes import overwrite, write
 
 _aten = torch.ops.aten
-_DATA: Any = torch.Tensor.data  # torch's own descriptor.
+_MOST_SHOWN = 1000  # Values in a repr, as for torch. A debugger must not read whole weights.
 
 
 class _Facts(NamedTuple):
@@ -49,6 +49,7 @@ def _facts_of(operator: Any) -> _Facts:
 
 class Lazy(torch.Tensor):
     recipe: Recipe
+    is_detached = False  # As a state dict's entries are, and a module's own tensors are not.
 
     # Off, as for a parameter: torch's fast paths refuse any class that has it.
     __torch_function__ = torch.nn.Parameter.__torch_function__
@@ -71,7 +72,13 @@ class Lazy(torch.Tensor):
         # torch.compile would trace this package too. To keep it out costs seconds of imports.
         if _dispatchers[-1] is _dispatch and "torch._dynamo" in sys.modules:
             _dispatchers.append(torch.compiler.disable(_dispatch))
-        return _dispatchers[-1](func, args, kwargs or {})
+        try:
+            return _dispatchers[-1](func, args, kwargs or {})
+        except BaseException as error:
+            # Ctrl-C can leave an `inference_mode` open in a frame. When that is freed, it gives the
+            # thread back the state that it has now, in which autograd is off.
+            traceback.clear_frames(error.__traceback__)
+            raise
 
     def keep_data(self) -> torch.Tensor:
         """Its data as an ordinary tensor, which it keeps for good."""
@@ -106,7 +113,15 @@ class Lazy(torch.Tensor):
         return self.recipe.now().on_host().tolist()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.on_host().__reduce_ex__(protocol)
+        """A module's own go back to the device, where the rest of it will be."""
+        values = self.on_host()
+        if self.is_cpu or private.rebuild_on_device.find() is None:
+            return values.__reduce_ex__(protocol)
+        if isinstance(values, torch.nn.Parameter):
+            rebuild, (data, *rest) = values.__reduce_ex__(protocol)
+            return rebuild, (_OnDevice(data, self.device), *rest)
+        is_own = not (self.is_detached or self.recipe.steps or self.requires_grad)
+        return (_OnDevice(values, self.device) if is_own else values).__reduce_ex__(protocol)
 
     def __format__(self, format_spec: str) -> str:
         return format(self.item(), format_spec) if self.dim() == 0 else repr(self)
@@ -121,7 +136,7 @@ class Lazy(torch.Tensor):
         if values.source.root is None:
             twin = values.make({}).clone()
         else:
-            clone = Cast(values, Step(_aten.clone.default, (), {}), self.recipe.twin.clone())
+            clone = cast_of(values, Step(_aten.clone.default, (), {}), self.recipe.twin.clone())
             twin = Lazy.of(Recipe.of(clone, self.recipe.cell.spills), self.device)
         twin.requires_grad_(self.requires_grad)
         state = {key: value for key, value in vars(self).items() if key != "recipe"}
@@ -130,7 +145,19 @@ class Lazy(torch.Tensor):
         return twin
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        if self.numel() <= _MOST_SHOWN:
+            return repr(self.detach().clone())
         return f"<streamed tensor: {list(self.shape)}, {self.dtype}, on {self.device}>"
+
+
+class _OnDevice:
+    """Is pickled as the CPU's tensor, and unpickled as the device's."""
+
+    def __init__(self, values: torch.Tensor, device: torch.device) -> None:
+        self._arguments = values, values.dtype, str(device), False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return private.rebuild_on_device.get(), self._arguments
 
 
 def become(tensor: torch.Tensor, data: torch.Tensor) -> None:
@@ -170,42 +197,6 @@ def _dress(tensor: torch.Tensor, recipe: Recipe | None, is_parameter: bool) -> N
         vars(tensor)["recipe"] = recipe
         private.is_parameter.set(tensor, is_parameter)
         tensor.__class__ = Lazy
-
-
-class _GuardedData:
-    """torch would let `tensor.data = lazy` pass, and crash at the next use of that tensor."""
-
-    def __get__(self, tensor: torch.Tensor | None, owner: type | None = None) -> Any:
-        return _DATA.__get__(tensor, owner)  # On the class, that is torch's own descriptor.
-
-    def __set__(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
-        if isinstance(tensor, Lazy) or (
-            isinstance(value, Lazy) and type(tensor) is torch.nn.Parameter
-        ):
-            become(tensor, value)
-        else:
-            _DATA.__set__(tensor, value.keep_data() if isinstance(value, Lazy) else value)
-
-
-_LASTING_GUARD, _PASSING_GUARD = _GuardedData(), _GuardedData()
-
-
-def guard_assignments() -> None:
-    """It must run before a lazy tensor is given out, and lasts as long as the process."""
-    torch.Tensor.data = _LASTING_GUARD  # type: ignore[assignment]
-
-
-@contextlib.contextmanager
-def guarding_assignments() -> Iterator[None]:
-    """The same, for lazy tensors that are gone by the end of the block."""
-    is_first = "data" not in vars(torch.Tensor)
-    try:
-        if is_first:
-            torch.Tensor.data = _PASSING_GUARD  # type: ignore[assignment]
-        yield
-    finally:
-        if is_first and vars(torch.Tensor).get("data") is _PASSING_GUARD:
-            del torch.Tensor.data
 
 
 def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -287,7 +278,7 @@ def _without_data(
     is_copy = operator is private.copy_operator.get().default and values.source.root is not None
     if is_copy and kwargs.get("device") in (None, lazy.device) and not kwargs.get("pin_memory"):
         step = Step(operator, args, {key: kwargs[key] for key in kwargs.keys() - {"device"}})
-        return Lazy.of(Recipe.of(Cast(values, step, step.apply(recipe.twin))), lazy.device)
+        return Lazy.of(Recipe.of(cast_of(values, step, step.apply(recipe.twin))), lazy.device)
     return NotImplemented
 
 
@@ -298,7 +289,9 @@ def _is_alike(a: torch.Tensor, b: torch.Tensor) -> bool:
 def _views(lazy: Lazy, step: Step) -> Any:
     cell, steps, twin = lazy.recipe
     if step.operator in (_aten.detach.default, _aten.alias.default):
-        return Lazy.of(lazy.recipe, lazy.device)
+        alias = Lazy.of(lazy.recipe, lazy.device)
+        alias.is_detached = True
+        return alias
     twins = step.apply(twin)
     if isinstance(twins, torch.Tensor):
         if twins.is_conj() or twins.is_neg():  # A wrapper has no such flags.

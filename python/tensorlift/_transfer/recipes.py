@@ -17,6 +17,8 @@ from .._devices.memory import lasting_scratch_like
 
 T = TypeVar("T")
 
+_MOST_CASTS = 8
+
 
 class Loan(Hashable, Protocol):
     """Data that is on the device only while an operator needs it."""
@@ -186,6 +188,7 @@ class Cast(Source):
 
     def __init__(self, original: Values, step: Step, twin: torch.Tensor) -> None:
         self.original, self._step, self.twin = original, step, twin
+        self.depth: int = original.source.depth + 1 if isinstance(original.source, Cast) else 1
 
     @property
     def root(self) -> Root | None:
@@ -202,6 +205,14 @@ class Cast(Source):
     def on_host(self) -> torch.Tensor:
         with torch.inference_mode(False):
             return lasting_scratch_like(self.twin).copy_(self.original.on_host())
+
+
+def cast_of(original: Values, step: Step, twin: torch.Tensor) -> Source:
+    """Each use makes all of a chain of casts, so a long one is worked out once and for all."""
+    cast = Cast(original, step, twin)
+    if cast.depth < _MOST_CASTS or cast.root is None or not twin.is_contiguous():
+        return cast
+    return cast.root.sibling(cast.on_host(), twin, replaces=False)
 
 
 def with_loans(loans: Sequence[Loan | None], use: Callable[[Lent], T]) -> T:

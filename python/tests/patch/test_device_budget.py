@@ -1,6 +1,7 @@
 """Under patch(device_budget=), what does not fit is streamed, however it reaches the device."""
 
 import contextlib
+import copy
 import gc
 
 import pytest
@@ -205,3 +206,21 @@ def test_budgets_that_can_mean_nothing_are_refused(device):
     for where, budgets in ((None, (1, 0)), ("cpu", (1, 0)), (device, (None, 1))):
         with pytest.raises(tensorlift.ArgumentError, match="budget"):
             tensorlift.patch(where, device_budget=budgets[0], cache_budget=budgets[1])
+
+
+def test_a_deep_copy_takes_no_room_until_it_is_called(within, device):
+    want = output(net().to(device), device)
+    with within(5):
+        model = net().cuda()
+        copies = [copy.deepcopy(model) for _ in range(2)]
+        assert [output(each, device).equal(want) for each in (*copies, model)] == [True] * 3
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="a pickle cannot name a tensor's device yet")
+def test_a_whole_model_comes_back_from_its_pickle_on_the_device(within, device, tmp_path):
+    want = output(net().to(device), device)
+    with within(5):
+        torch.save(net().cuda(), tmp_path / "whole.pt")
+        gc.collect()
+        model = torch.load(tmp_path / "whole.pt", weights_only=False)
+        assert output(model, device).equal(want)

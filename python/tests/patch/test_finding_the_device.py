@@ -83,6 +83,19 @@ def test_autocast_and_scaling_do_nothing_where_the_device_has_none(device):
     assert torch.GradScaler("cuda").scale(x) is x
 
 
+def test_assigning_data_moves_a_parameter_as_it_would_to_cuda(device, patched):
+    weight = torch.nn.Parameter(torch.arange(3.0))
+    weight.grad = torch.ones(3)
+    for place in (device, torch.device("cpu")):
+        weight.data = weight.data.to(place)
+        weight.grad.data = weight.grad.data.to(place)
+        assert (weight.device, weight.grad.device, weight.requires_grad) == (place, place, True)
+        assert (weight.detach() + weight.grad).cpu().tolist() == [1, 2, 3]
+    patched.undo()
+    with pytest.raises(RuntimeError, match="incompatible"):
+        weight.data = weight.data.to(device)
+
+
 @pytest.mark.kinds("directml", "opaque")
 def test_safetensors_finds_the_ties_without_storage(tmp_path):
     model = TiedNet()

@@ -1,6 +1,7 @@
 """stream_weights on the CPU: the same results, few reads, and failures."""
 
 import copy
+import gc
 import io
 import itertools
 import linecache
@@ -511,3 +512,41 @@ def test_pages_are_used_again_only_once_their_weight_is_gone():
     del dropped
     assert bytes(pages.take(8 * MIB)[: 8 * MIB]) == b"d" * (4 * MIB) + bytes(4 * MIB)
     assert bytes(kept[: 4 * MIB]) == b"k" * (4 * MIB)
+
+
+def test_an_interrupt_at_the_end_of_a_mode_leaves_autograd_on(path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    model, _ = streamed(path, layers=1)
+    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt) as caught:
+        patches.setattr(torch.inference_mode, "__exit__", interrupted)
+        model(X)
+    settle()
+    del caught
+    gc.collect()
+    assert nn.Linear(2, 2)(torch.ones(2)).requires_grad
+
+
+def test_casts_without_end(path):
+    model, _ = streamed(path, layers=1)
+    weight, want = model.layers[1].weight.detach(), Stack().layers[1].weight.detach()
+    for turn in range(1200):
+        weight, want = (each.to([torch.half, torch.bfloat16][turn % 2]) for each in (weight, want))
+    assert is_streamed(weight)
+    assert weight.equal(want)
+
+
+def test_a_changed_copy_outlasts_the_stream(path):
+    model, stream = streamed(path, layers=1)
+    twin, want = copy.deepcopy(model), Stack()
+    with torch.no_grad():
+        for weight in (*twin.parameters(), *want.parameters()):
+            weight.mul_(2)
+    stream.close()
+    assert twin(X).equal(want(X))
+
+
+def test_a_small_part_shows_its_values(path):
+    model, _ = streamed(path, layers=1)
+    assert repr(model.layers[1].weight[0, :3]) == repr(Stack().layers[1].weight[0, :3].detach())

@@ -64,7 +64,7 @@ class Stored:
     ) -> None:
         self.supply, self.origin, self.name, self.twin = supply, origin, name, twin
         self.size_bytes, self.label = twin.nbytes, label
-        self.file_offset = 0
+        self.file_offset, self.is_on_host = 0, origin.home is not None
         self._cache: _Cache | None = None
         self.number: int | None = next(_numbers)
         self.is_cached = self.was_indexed = self.was_used_whole = self._is_verified = False

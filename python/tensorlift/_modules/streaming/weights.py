@@ -13,7 +13,8 @@ from ..._devices.failures import TRANSFER_ERRORS, device_failure
 from ..._devices.memory import lasting_scratch_like
 from ..._devices.names import CPU
 from ..._transfer.copy_out import copy_out
-from ..._transfer.lazy import Lazy, guard_assignments
+from ..._transfer.assignments import guard_assignments
+from ..._transfer.lazy import Lazy
 from ..._transfer.moves import to_device
 from ..._transfer.recipes import Lent, Recipe, Root
 from ..._transfer.storage_groups import StorageGroup
@@ -29,7 +30,7 @@ class Weight(Root):
     def __init__(self, stored: Stored) -> None:
         self.stored, self.supply, self.lender = stored, stored.supply, stored.supply.window
         self.twin, self.size_bytes, self.number = stored.twin, stored.size_bytes, stored.number
-        self.is_on_host = stored.origin.home is not None
+        self.is_on_host = stored.is_on_host
 
     @classmethod
     def of_tensor(cls, supply: Supply, label: str, home: torch.Tensor) -> "Weight":
@@ -136,6 +137,7 @@ class Rows:
 
     def __init__(self, stored: Stored, runs: Sequence[range]) -> None:
         self._stored, self._runs, self.lender = stored, runs, stored.supply.window
+        self.is_on_host = stored.is_on_host
         self._shape = (sum(map(len, runs)), *stored.twin.shape[1:])
         self.size_bytes = math.prod(self._shape) * stored.twin.itemsize
 

@@ -29,6 +29,7 @@ class Item(Protocol):
     size_bytes: int
     # Its place in the order, which its successor inherits. None for what cannot be foreseen.
     number: int | None
+    is_on_host: bool  # It was changed, and is in no checkpoint. So it outlasts the stream.
 
     def is_wanted(self) -> bool:
         """Whether it is worth reading ahead, and holding."""
@@ -100,7 +101,7 @@ class Window:
                     self._in_use = ()
                     for item in loans:
                         lent.pop(item, None)
-                        if not item.is_wanted():
+                        if self._is_closed or not item.is_wanted():
                             self._held.pop(item, None)
                 self._read_ahead()
 
@@ -119,7 +120,7 @@ class Window:
         try:
             with self._lock:
                 self._changed.wait_for(lambda: item in self._held or self._may_read(item))
-                if self._is_closed:
+                if self._is_closed and not item.is_on_host:
                     raise ArgumentError("this weight's stream is closed; load the model again")
                 if item in self._held:
                     return self._held[item]

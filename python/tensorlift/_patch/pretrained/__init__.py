@@ -81,6 +81,7 @@ def from_pretrained(
             result = cls.from_pretrained(name_or_path, **kwargs)
             model = result[0] if isinstance(result, tuple) else result  # With its loading info.
             root = _as_one_module(model)
+            libraries.transformers.prepare_for(route.device, root)
             with plain_mode():
                 if is_pooled and budgets is None:
                     read_to_host(root)

@@ -26,7 +26,7 @@ from ..._checkpoint.torch_reader import TorchReader
 from ..._compat.lookup import require
 from ..._io.sources import OpenedCheckpoint
 from ..._objects.unpickling import Unpickling
-from ..._transfer.lazy import guarding_assignments
+from ..._transfer.assignments import guarding_assignments
 from ..._transfer.placement import Placement
 from .. import constructors, file_backed, ownership, safetensors_api, scratch_tensors
 from ..edits import Edits

@@ -40,6 +40,13 @@ def _is_written(argument):
     return argument.name in _STATISTICS or (argument.alias_info and argument.alias_info.is_write)
 
 
+def _next_on_cpu(generator):
+    """A GPU's generator is a seed and an offset, which each use advances."""
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)
+    return torch.Generator().manual_seed(generator.initial_seed() ^ offset)
+
+
 class _Call:
     """The arguments of one call of an operator, and their stand-ins on the CPU."""
 
@@ -61,6 +68,8 @@ class _Call:
             index = torch._C._cuda_getDevice() if value.index is None else value.index
             self.note_device(Device("cuda", index))
             return CPU
+        if isinstance(value, torch.Generator) and value.device.type == "cuda":
+            return _next_on_cpu(value)
         if not isinstance(value, torch.Tensor):
             return value
         if not value.is_cuda:
