@@ -198,6 +198,10 @@ class Cast(Source):
         return self.original.loan()
 
     def make(self, lent: Lent) -> torch.Tensor:
+        is_same = self._step.operator is torch.ops.aten.clone.default and not self.original.steps
+        return self.original.make(lent) if is_same else self.take(lent)
+
+    def take(self, lent: Lent) -> torch.Tensor:
         with torch.inference_mode(False):  # It may be kept, and written to in any mode.
             result: torch.Tensor = self._step.apply(self.original.make(lent))
         return result
