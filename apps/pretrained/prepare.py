@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import models
+from huggingface_hub import hf_hub_download
 
 PUBLISHED = {
     "gpt2": "openai-community/gpt2",
@@ -42,11 +43,16 @@ def write_diffusion(folder: Path) -> None:
     models.write_diffusion(folder)
     pipeline = DiffusionPipeline.from_pretrained(folder).to(torch.float16)
     pipeline.save_pretrained(folder, variant="fp16")
+    models.write_diffusion(folder)  # Again, so that the configurations say float32.
 
 
 folder, case = Path(sys.argv[1], "model"), sys.argv[2]
 if case in PUBLISHED:
-    models.link_published(folder, PUBLISHED[case])
+    for file in ("config.json", "model.safetensors"):
+        path = Path(hf_hub_download(PUBLISHED[case], file))
+    if case != "bert":
+        hf_hub_download(PUBLISHED[case], "generation_config.json")
+    folder.symlink_to(path.parent)
 elif case == "diffusion":
     write_diffusion(folder)
 elif case == "mixtral":
