@@ -83,14 +83,18 @@ def main() -> None:
         for name, load in loads.items():
             if sums(load()) != wanted:
                 sys.exit(f"error: {name} gave other weights")
-        turns = [[seconds_for(each, device) for each in loads.values()] for _ in range(args.repeats)]
+        turns = [
+            [seconds_for(each, device) for each in loads.values()] for _ in range(args.repeats)
+        ]
     ours, *theirs = medians = [statistics.median(times) for times in zip(*turns, strict=True)]
     facts = machine.describe(args.dir, ["cpu"]) | {
         "Device": str(device),
         "Versions": f"torch {torch.__version__}, transformers {transformers.__version__}",
     }
     rows = [[name, f"{seconds:.3f}"] for name, seconds in zip(loads, medians, strict=True)]
-    verdict = targets.verdict_of("times the library's faster route", min(theirs) / ours, "at least", 1)
+    verdict = targets.verdict_of(
+        "times the library's faster route", min(theirs) / ours, "at least", 1
+    )
     tables = table(["Set-up", ""], facts.items()), table(["Route", "Seconds"], rows)
     print("# from_pretrained", *tables, targets.section([verdict], args.scale), sep="\n\n")
 

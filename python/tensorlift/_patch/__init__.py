@@ -25,7 +25,7 @@ from . import (
 )
 from .budget import make_budget
 from .edits import Edits, check_scriptable
-from .gpu_api import accelerator, autocast, cuda, current_gpu, randomness, streams
+from .gpu_api import accelerator, autocast, cuda, current_gpu, memory, randomness, streams
 
 # Each is left out, with a warning, if this torch lacks a name that it needs. Later ones wrap the
 # functions of earlier ones.
@@ -157,4 +157,5 @@ def _follow_latest() -> None:
     if not _in_force:
         _edits.undo()
     current_gpu.follow_options()
+    memory.follow_options()
     tensor_moves.follow_options()

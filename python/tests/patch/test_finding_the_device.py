@@ -36,6 +36,13 @@ def test_there_is_room_for_a_model():
     assert torch.cuda.get_device_properties(0).total_memory == total
 
 
+def test_the_devices_own_module_can_empty_its_cache(device, patched):
+    module = getattr(torch, device.type)
+    module.empty_cache()
+    patched.undo()
+    assert not hasattr(module, "empty_cache")
+
+
 def test_seeds_and_states_repeat_the_devices_numbers():
     def draw():
         return torch.rand(8, device="cuda").cpu().tolist()

@@ -8,6 +8,7 @@ import torch
 from ..._base.adapters import adapters
 from ..._devices import directml
 from .. import state
+from ..edits import Edits
 from .answers import Answer, always, own
 
 # Libraries leave on the CPU, without a word, whatever they think will not fit. With this much they
@@ -63,3 +64,15 @@ ANSWERS: dict[str, Answer] = {
     **{name: functools.partial(_own_or, name, 0) for name in _COUNTERS},
     **{name: functools.partial(_own_or, name, None) for name in _ACTIONS},
 }
+
+
+_edits = Edits()
+
+
+def follow_options() -> None:
+    """Libraries call `empty_cache` in the module of a tensor's device, which DirectML's lacks."""
+    _edits.undo()
+    device = state.options.device
+    module = None if device is None or device.type == "cpu" else getattr(torch, device.type, None)
+    if module is not None and not hasattr(module, "empty_cache"):
+        _edits.set(module, "empty_cache", always(None))
