@@ -69,6 +69,11 @@ def is_directml(device: torch.device) -> bool:
     return device.type == "privateuseone" and is_imported()
 
 
+def is_other_adapter(source: torch.device, to: torch.device) -> bool:
+    """A copy between two adapters gives zeros, so it must go through the CPU."""
+    return source != to and is_directml(source) and is_directml(to)
+
+
 def is_imported() -> bool:
     return sys.modules.get("torch_directml") is not None
 

@@ -45,7 +45,9 @@ def spell_device(spec: object) -> str:
         return _native.MapLocation(text).resolve("")
     if isinstance(spec, bool) or not hasattr(spec, "__index__"):
         raise TypeError(f"a device is a string, a torch.device or an index, not {spec!r}")
-    kind = next((kind for kind in _accelerator_types() if _count(kind)), "cuda")
+    # A program that has redirected "cuda" has one GPU, and means that by its number.
+    kinds = _accelerator_types() if torch.device("cuda").type == "cuda" else ()
+    kind = next((kind for kind in kinds if _count(kind)), "cuda")
     return spell_device(f"{kind}:{operator.index(spec)}")
 
 
@@ -120,6 +122,7 @@ def _open(name: str) -> torch.device:
         wanted = torch.device(kind) if index is None else torch.device(kind, index)
     except RuntimeError:
         raise DeviceUnavailableError("torch knows no such device") from None
+    index = wanted.index if index is None else index
     if directml.is_directml(wanted):
         return directml.open_adapter(index)
     count = _count(wanted.type)

@@ -54,9 +54,11 @@ def _empty_in(layer: torch.nn.Module, path: str) -> list[str]:
     tensors = (*layer.named_parameters(path, False), *layer.named_buffers(path, False))
     names = [name for name, tensor in tensors if tensor.is_meta]
     for name, child in layer.named_children():
-        if isinstance(layer, torch.nn.MultiheadAttention) or isinstance(child, _HOLDERS):
+        is_held = isinstance(layer, _USERS) or isinstance(child, _HOLDERS)
+        if is_held or "parametrizations" in (name, path.rpartition(".")[2]):
             names += _empty_in(child, f"{path}.{name}" if path else name)
     return names
 
 
+_USERS = torch.nn.MultiheadAttention | torch.nn.utils.parametrize.ParametrizationList
 _HOLDERS = torch.nn.ParameterList | torch.nn.ParameterDict

@@ -5,6 +5,7 @@ import dataclasses
 import torch
 
 from .._base.errors import UnsupportedError, warn
+from .._base.interpreter import uninterrupted
 from .._base.settings import make_settings
 from .._devices.names import DeviceLike, resolve_lazily, spell_device, starts_lazily
 from . import (
@@ -125,17 +126,18 @@ def patch(
         tensor([1., 1.])
     """
     settings = make_settings(host_budget, verify)
-    spelled = None if device is None else spell_device(device)
     with state.lock:
         # `device` is meant as it is spelled.
         state.options = dataclasses.replace(state.options, redirect=state.Redirect())
         try:
+            spelled = None if device is None else spell_device(device)
             chosen = None if spelled is None else resolve_lazily(spelled)
             # Plain "cuda" must go on meaning the current GPU, which the application may change.
             redirect = state.Redirect(None if spelled == "cuda" else chosen)
             budget = make_budget(chosen, settings, device_budget, cache_budget)
             if not _in_force:
-                _install()
+                with uninterrupted():
+                    _install()
             _in_force.append(Patch(state.Options(settings, chosen, redirect, budget)))
             return _in_force[-1]
         finally:

@@ -29,7 +29,7 @@ def meant(spec: Any) -> Any:
     """The device that `spec` stands for under the patch, or else `spec` as it is."""
     if type(spec) is _Device:
         if spec.type != "cuda":
-            return spec
+            return (spec.index is None and state.options.redirect.of_type(spec.type)) or spec
         index = spec.index
     elif type(spec) is int:
         index = spec
@@ -38,7 +38,7 @@ def meant(spec: Any) -> Any:
     elif isinstance(spec, str) and spec.startswith("cuda"):
         index = _Device(spec).index
     else:
-        return spec
+        return (isinstance(spec, str) and state.options.redirect.of_type(spec)) or spec
     return state.options.redirect.of_cuda(index) or spec
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .._base.interpreter import uninterrupted
 from .._compat import private
 from .._compat.lookup import Name, require
 
@@ -50,7 +51,8 @@ class Edits:
         self._undo = contextlib.ExitStack()
 
     def undo(self) -> None:
-        self._undo.close()
+        with uninterrupted():
+            self._undo.close()
 
     def on_undo(self, action: Callable[..., object], *arguments: Any) -> None:
         self._undo.callback(action, *arguments)

@@ -22,6 +22,10 @@ class Redirect:
         is_other_gpu = self.device is not None and self.device.type == "cuda" and bool(index)
         return None if is_other_gpu else self.device
 
+    def of_type(self, kind: str) -> torch.device | None:
+        """A bare type, as in `x.to(y.device.type)`. torch would take it for the first device."""
+        return self.device if self.device is not None and self.device.type == kind else None
+
 
 @dataclasses.dataclass(frozen=True)
 class Options:

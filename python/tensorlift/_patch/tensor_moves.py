@@ -17,6 +17,7 @@ from .._devices.dtypes import core_dtype
 from .._devices.memory import flat_view
 from .._devices.routes import route_for
 from .._transfer.assignments import guarding_assignments
+from .._transfer.lazy import Lazy
 from .._transfer.tensors import copy_in_pieces
 from . import file_backed, scratch_tensors, state
 from .edits import Edits
@@ -86,6 +87,8 @@ def _copy(original: Any, to: Any, /, *args: Any, **kwargs: Any) -> Any:
     source = args[0] if args and not torch.compiler.is_compiling() else None
     if not isinstance(source, torch.Tensor):
         return original(to, *args, **kwargs)
+    if directml.is_other_adapter(source.device, to.device):
+        return original(to, source.cpu(), *args[1:], **kwargs)
     if (
         not (file_backed.is_backed(source) or file_backed.is_backed(to))
         or not (file_backed.is_ordinary(to) and file_backed.is_ordinary(source))
@@ -115,21 +118,29 @@ def _is_of_interest(tensor: Any) -> bool:
 
 
 def _to(original: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not _is_of_interest(tensor):
+    is_streamed = isinstance(tensor, Lazy) and directml.is_directml(tensor.device)
+    if not (_is_of_interest(tensor) or (is_streamed and not torch.compiler.is_compiling())):
         return original(tensor, *args, **kwargs)
     try:
         parsed = {key: value for key, value in kwargs.items() if key != "copy"}
-        device, dtype, _, memory_format = private.parse_to(*args, **parsed)
+        device, dtype, non_blocking, memory_format = private.parse_to(*args, **parsed)
     except (TypeError, RuntimeError):  # torch says what is wrong, or takes a positional `copy`.
         return original(tensor, *args, **kwargs)
     dtype, device = dtype or tensor.dtype, device or tensor.device
+    device = names.device(device) if directml.is_directml(device) else device
+    if directml.is_other_adapter(tensor.device, device):
+        return _to(original, tensor.cpu(), *args, **kwargs)
+    if non_blocking and device.type == "cpu" and directml.is_directml(tensor.device):
+        # torch would ask for pinned memory, which DirectML lacks.
+        return original(tensor, device, dtype, memory_format=memory_format or torch.preserve_format)
+    if is_streamed:
+        return original(tensor, *args, **kwargs)
     if directml.is_directml(device):
-        device = names.device(device)
         route_for(device).check_dtype(dtype, lambda: "Tensor.to")
         if tensor.layout != torch.strided:
             directml.warn_sparse_stays("Tensor.to")
             return original(tensor, dtype)
-        if tensor.device != device and not tensor.is_cpu:  # Between adapters, a copy gives zeros.
+        if tensor.device != device and not tensor.is_cpu:  # It copies only from the CPU.
             return _to(original, tensor.cpu(), *args, **kwargs)
         if not route_for(device).holds(tensor.dtype) and not _suits_engine(tensor):
             tensor = original(tensor, dtype)

@@ -16,12 +16,13 @@ class Net(nn.Module):
     def __init__(self):
         super().__init__()
         self.first, self.head = nn.Linear(2, 2), nn.Linear(2, 2, bias=False)
+        self.normed = nn.utils.parametrizations.weight_norm(nn.Linear(2, 2))
         self.attention = nn.MultiheadAttention(2, 1)
         self.inner = nn.Sequential(nn.Identity())
         self.inner[0].scales = nn.ParameterList([nn.Parameter(torch.ones(2))])
 
     def forward(self, x):
-        x = self.first(x)
+        x = self.normed(self.first(x))
         return self.head(self.inner(self.attention(x, x, x)[0]))
 
 
@@ -37,7 +38,15 @@ def without(name):
     return model
 
 
-@pytest.mark.parametrize("name", ["head.weight", "attention.out_proj.weight", "inner.0.scales.0"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "head.weight",
+        "attention.out_proj.weight",
+        "inner.0.scales.0",
+        "normed.parametrizations.weight.original1",
+    ],
+)
 def test_a_call_names_the_weight_also_in_a_copy(name):
     model = without(name)
     for each in (model, copy.deepcopy(model)):

@@ -4,8 +4,9 @@ import importlib
 import sys
 
 import pytest
+import safetensors
 import torch
-from safetensors.torch import load, save, save_model
+from safetensors.torch import load, load_file, save, save_file, save_model
 from support.common import GIB
 from support.models import TiedNet
 from support.streaming import LAYER_BYTES, Stack, is_streamed
@@ -28,6 +29,32 @@ def test_the_accelerator(device):
     kind, index = torch.accelerator.current_accelerator(), torch.accelerator.current_device_index()
     assert torch.ones(1, device=kind).device.type == device.type
     assert torch.ones(1, device=torch.device(kind.type, index)).device == device
+
+
+@pytest.mark.kinds("directml")
+@pytest.mark.parametrize("adapter", [0, 1])
+def test_a_number_and_a_bare_type_mean_the_chosen_adapter(tmp_path, adapter):
+    save_file({"w": torch.ones(2)}, path := tmp_path / "w.safetensors")
+    torch.save(torch.ones(2), tmp_path / "w.pt")
+    with tensorlift.patch(f"dml:{adapter}") as patch:
+        for spec in (0, "privateuseone"):
+            with safetensors.safe_open(path, "pt", spec) as file:
+                got = [file.get_tensor("w"), load_file(path, spec)["w"]]
+            got.append(torch.load(tmp_path / "w.pt", spec))
+            got += [torch.ones(2, device=torch.device(spec)), got[0].to(spec)]
+            assert [(x.device, x.cpu().tolist()) for x in got] == [(patch.device, [1, 1])] * 5
+
+
+@pytest.mark.kinds("directml")
+def test_copies_to_the_cpu_and_to_another_adapter_keep_the_values(device):
+    with tensorlift.patch(device, device_budget=4 * LAYER_BYTES), torch.no_grad():
+        other = tensorlift.device(f"dml:{1 - device.index}")
+        pairs = list(zip(Stack().cuda().parameters(), Stack().parameters(), strict=True))
+        assert {is_streamed(weight) for weight, _ in pairs} == {False, True}
+        for weight, want in pairs:
+            assert weight.to("cpu", non_blocking=True).equal(want)
+            assert weight.to(other).cpu().equal(want)
+            assert torch.empty(want.shape, device=other).copy_(weight).cpu().equal(want)
 
 
 def test_there_is_room_for_a_model():

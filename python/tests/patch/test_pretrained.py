@@ -2,7 +2,9 @@
 
 import gc
 import importlib
+import itertools
 import os
+import signal
 import threading
 
 import pytest
@@ -65,6 +67,34 @@ def test_nor_after_a_failure(path, error):
     before = surface()
     with pytest.raises(error):
         tensorlift.from_pretrained(Pretrained, path, device="cpu", device_budget="1GiB", then=fail)
+    assert surface() == before
+
+
+@pytest.mark.parametrize("way", ["from_pretrained", "patch"])
+@pytest.mark.parametrize("moment", [1, 2], ids=["editing", "undoing"])
+def test_nor_after_ctrl_c_among_the_edits(path, monkeypatch, way, moment):
+    edits, calls = importlib.import_module("tensorlift._patch.edits"), itertools.count(1)
+    rebind = edits._rebind
+
+    def interrupted(*arguments):
+        is_due = next(calls) == moment
+        if is_due and moment == 2:
+            signal.raise_signal(signal.SIGINT)
+        rebind(*arguments)
+        if is_due and moment == 1:
+            signal.raise_signal(signal.SIGINT)
+
+    def run():
+        if way == "patch":
+            tensorlift.patch().undo()
+        else:
+            tensorlift.from_pretrained(Pretrained, path, device="cpu")
+
+    run()  # For its imports.
+    before = surface()
+    monkeypatch.setattr(edits, "_rebind", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run()
     assert surface() == before
 
 

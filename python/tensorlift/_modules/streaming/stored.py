@@ -48,7 +48,7 @@ class Origin:
         if self.guard is not None and self.checkpoint.has_changed():
             raise CorruptError(
                 f"{self.checkpoint.name}: the file changed while weights were streamed from it; "
-                "close() the stream, and call stream_weights again"
+                "close() the stream and call stream_weights again, or load the model anew"
             )
 
 

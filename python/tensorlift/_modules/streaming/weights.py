@@ -12,8 +12,8 @@ from ..._devices import streams
 from ..._devices.failures import TRANSFER_ERRORS, device_failure
 from ..._devices.memory import lasting_scratch_like
 from ..._devices.names import CPU
-from ..._transfer.copy_out import copy_out
 from ..._transfer.assignments import guard_assignments
+from ..._transfer.copy_out import copy_out
 from ..._transfer.lazy import Lazy
 from ..._transfer.moves import to_device
 from ..._transfer.recipes import Lent, Recipe, Root
@@ -69,7 +69,7 @@ class Weight(Root):
             self.supply.has_warned = True
             warn(
                 f"{self.stored.label} is changed, or its memory is asked for, so it stays on the "
-                "device from now on, outside the budget; stats() counts any others"
+                "device from now on, outside the budget; any others will do so without a warning"
             )
 
     def loan(self) -> "Weight":

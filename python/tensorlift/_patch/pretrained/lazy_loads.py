@@ -18,6 +18,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ... import _native
 from ..._base.errors import Error
+from ..._base.interpreter import uninterrupted
 from ..._base.progress import ProgressMeter
 from ..._base.settings import Settings
 from ..._checkpoint.load import load_opened
@@ -47,7 +48,8 @@ def lazy_loads(settings: Settings, spares_ram: bool) -> Iterator[None]:
     try:
         _active.settings = dataclasses.replace(settings, unshared=True)
         if outer is None:
-            _install(edits, spares_ram)
+            with uninterrupted():
+                _install(edits, spares_ram)
         with guarding_assignments():
             yield
     finally:
@@ -60,7 +62,8 @@ def _install(edits: Edits, spares_ram: bool) -> None:
     if importlib.util.find_spec("safetensors") is not None:
         edits.reroute(importlib.import_module("safetensors.torch").load_file, _load_file)
         original = importlib.import_module("safetensors").safe_open
-        _File.original = original
+        if original is not _File:
+            _File.original = original
         edits.rebind_everywhere(original, _File, spare=(__name__, safetensors_api.__name__))
     if spares_ram:
         require(*file_backed.NEEDS, *ownership.NEEDS)
