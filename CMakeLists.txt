@@ -82,7 +82,7 @@ else()
 endif()
 
 add_subdirectory(src)
-if(TENSORLIFT_CLI)
+if(TENSORLIFT_CLI OR TENSORLIFT_PYTHON)
   add_subdirectory(cli)
 endif()
 if(TENSORLIFT_PYTHON)

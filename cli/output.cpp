@@ -15,6 +15,10 @@ void print_json(const Json& report) {
   fmt::print("{}\n", report.dump(2, ' ', true, Json::error_handler_t::replace));
 }
 
+std::string compact(const Json& value) {
+  return value.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
 void print_error(std::string_view line) {
   try {
     // Unlike stdio, fmt gives a Windows console UTF-16, which it shows whatever its code page.

@@ -15,6 +15,9 @@ using Json = nlohmann::ordered_json;
 // In ASCII, whatever the strings hold.
 void print_json(const Json& report);
 
+// The same on one line, as text that is safe to print.
+std::string compact(const Json& value);
+
 // A line on stderr. Where that cannot be written, the exit status is all that is left to tell.
 void print_error(std::string_view line);
 

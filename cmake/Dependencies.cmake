@@ -67,7 +67,7 @@ target_compile_definitions(tensorlift_fmt INTERFACE
   "FMT_BEGIN_NAMESPACE=namespace fmt { inline namespace for_tensorlift {" "FMT_END_NAMESPACE=}}")
 tensorlift_find(nlohmann_json 3.10)
 tensorlift_headers(json ${nlohmann_json_FOUND} nlohmann_json::nlohmann_json)
-if(TENSORLIFT_CLI)
+if(TENSORLIFT_CLI OR TENSORLIFT_PYTHON)
   tensorlift_find(CLI11 2)
   tensorlift_headers(CLI11 ${CLI11_FOUND} CLI11::CLI11)
 endif()

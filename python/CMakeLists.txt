@@ -29,7 +29,8 @@ tensorlift_compile_as_one(_native s)
 get_target_property(nanobind_library _native LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
 tensorlift_compile_as_one(${nanobind_library} s)
-target_link_libraries(_native PRIVATE tensorlift tensorlift_internal)
+target_link_libraries(_native PRIVATE tensorlift_commands)
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR})
 # Other extensions in the process may carry other versions of fmt and libdeflate.
 target_link_options(_native PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 

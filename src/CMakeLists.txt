@@ -8,7 +8,6 @@ endif()
 # as a few large ones. Each is optimised by how often its code runs. This one's runs for each read.
 add_library(tensorlift STATIC
   api/checkpoint.cpp
-  api/convert.cpp
   api/dlpack.cpp
   api/load.cpp
   api/output_checkpoint.cpp
@@ -48,9 +47,13 @@ add_library(tensorlift STATIC
 add_library(tensorlift::tensorlift ALIAS tensorlift)
 
 add_library(tensorlift_per_tensor OBJECT
+  derived/assembled.cpp
+  derived/checked_record.cpp
+  derived/decoded.cpp
   formats/context.cpp
   formats/diagnosis.cpp
   formats/folder.cpp
+  formats/gguf/header.cpp
   formats/json.cpp
   formats/legacy/reader.cpp
   formats/open.cpp
@@ -86,12 +89,37 @@ add_library(tensorlift_per_tensor OBJECT
   slicing/gather_source.cpp
   slicing/slices.cpp
 )
-add_library(tensorlift_per_element OBJECT transfer/cast.cpp transfer/cast_${vectors}.cpp)
+add_library(tensorlift_per_element OBJECT
+  formats/gguf/types.cpp
+  survey/numbers.cpp
+  transfer/cast.cpp
+  transfer/cast_${vectors}.cpp
+)
+add_library(tensorlift_seldom OBJECT
+  convert/choice.cpp
+  convert/convert.cpp
+  convert/to_safetensors.cpp
+  convert/to_torch.cpp
+  derived/tiling.cpp
+  formats/dcp/metadata.cpp
+  formats/dcp/nesting.cpp
+  formats/dcp/reader.cpp
+  formats/fields.cpp
+  formats/gguf/reader.cpp
+  formats/inner.cpp
+  formats/pt2/reader.cpp
+  formats/torch_pickle_writer.cpp
+  formats/zero/flat.cpp
+  formats/zero/reader.cpp
+  pickle/emitter.cpp
+  survey/survey.cpp
+)
 
 tensorlift_compile_as_one(tensorlift 1)
 tensorlift_compile_as_one(tensorlift_per_tensor 2)
 tensorlift_compile_as_one(tensorlift_per_element 3)
-foreach(part tensorlift_per_tensor tensorlift_per_element)
+tensorlift_compile_as_one(tensorlift_seldom g)
+foreach(part tensorlift_per_tensor tensorlift_per_element tensorlift_seldom)
   target_include_directories(${part} PRIVATE ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${part} PRIVATE tensorlift_internal)
   target_link_libraries(tensorlift PRIVATE $<BUILD_INTERFACE:${part}>)

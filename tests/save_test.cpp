@@ -15,7 +15,9 @@ class Save : public testing::Test {
     for (const Tensor& tensor : weights.tensors) {
       copies.push_back({tensor.info.name, tensor.device.get(), tensor.buffer, 0});
     }
-    save_zip(*replace_file(path), torch_members(arrays).at(0).data, copies, options);
+    const auto file = replace_file(path);
+    save_zip(*file, torch_members(arrays).at(0).data, copies, options);
+    file->commit();
   }
 
   std::ptrdiff_t files_in_folder() const {

@@ -14,16 +14,13 @@
 
 #include "tensorlift/device.h"
 #include "tensorlift/dtype.h"
+#include "tensorlift/format.h"
 #include "tensorlift/options.h"
 #include "tensorlift/source.h"
 
 namespace tensorlift {
 
 struct Manifest;
-
-enum class Format : std::uint8_t { zip, legacy, tar, torchscript, safetensors, sharded };
-
-std::string_view to_string(Format format);
 
 // A dense array. A sparse or nested tensor is listed as its parts, such as "name.values".
 struct TensorInfo {
@@ -35,7 +32,8 @@ struct TensorInfo {
   std::uint64_t size_bytes = 0;        // Of its elements, were they packed.
   std::optional<std::size_t> storage;  // Equal for tensors that share. Empty if saved on "meta".
   std::string saved_device;
-  bool is_lazy = false;  // torch reads the stored values conjugated or negated.
+  bool is_lazy = false;       // torch reads the stored values conjugated or negated.
+  std::string stored_type{};  // In a GGUF file, such as "Q4_K". Otherwise empty.
 };
 
 // A loaded tensor. It keeps its memory alive, whatever becomes of the checkpoint and the file.
@@ -91,7 +89,8 @@ class Checkpoint {
   // The Python classes and functions that the file names, as "module.name", sorted.
   std::vector<std::string> globals() const;
 
-  // The `__metadata__` of a safetensors file.
+  // The `__metadata__` of a safetensors file, or a GGUF file's keys. Values that are not strings
+  // there, such as numbers and arrays, are given as JSON.
   const std::map<std::string, std::string>& metadata() const;
 
   // Blocks until every tensor is on its device. Devices are opened before any data is read. After a
@@ -101,12 +100,14 @@ class Checkpoint {
   // Reads every storage, checks it against its checksum where it has one, and keeps nothing.
   TransferStats verify(const TransferOptions& options = {}) const;
 
-  // Writes the tensors, and no other values, as safetensors. Once all is written, they take the
-  // place of the checkpoint at `path`, sharded or not. Throws `invalid_argument` if that is this
-  // checkpoint, and values would be lost.
+  // Writes the tensors, and no other values, as safetensors; or everything in torch's zip format.
+  // Once all is written, it takes the place of the checkpoint at `path`, sharded or not. Throws
+  // `invalid_argument` if that is this checkpoint, and values would be lost.
   Converted convert(const std::filesystem::path& path, const ConvertOptions& options = {}) const;
 
  private:
+  friend struct CheckpointAccess;
+
   explicit Checkpoint(std::shared_ptr<const Manifest> manifest) : manifest_(std::move(manifest)) {}
 
   std::shared_ptr<const Manifest> manifest_;

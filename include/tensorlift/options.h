@@ -12,6 +12,7 @@
 
 #include "tensorlift/device.h"
 #include "tensorlift/dtype.h"
+#include "tensorlift/format.h"
 #include "tensorlift/map_location.h"
 
 namespace tensorlift {
@@ -31,6 +32,7 @@ using ProgressFn = std::function<void(std::uint64_t done_bytes, std::uint64_t to
 struct OpenOptions {
   bool verify = true;     // Check the checksums of the records that describe the tensors.
   std::string variant{};  // For a folder: "fp16" chooses model.fp16.safetensors, and so on.
+  bool packed = false;    // Gives a GGUF file's blocks as uint8, and its 16-bit values as they are.
 };
 
 struct TransferOptions {
@@ -68,6 +70,8 @@ struct ConvertOptions {
   std::string key{};                  // Takes only what lies below this name, and drops the prefix.
   std::uint64_t max_shard_bytes = 0;  // Zero: one file. A larger tensor gets a shard to itself.
   TransferOptions transfer{};         // Progress starts again with each shard.
+  Format format = Format::safetensors;  // Or `zip`.
+  std::vector<std::string> drop{};      // Names to leave out, each with all below it.
 };
 
 }  // namespace tensorlift

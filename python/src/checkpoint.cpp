@@ -30,6 +30,7 @@ struct ListedTensor {
   std::optional<std::uint32_t> storage{};
   std::optional<std::uint64_t> storage_offset{};
   bool keeps_dtype = false;
+  std::optional<std::string_view> stored_type{};
 };
 
 std::vector<ListedTensor> list_tensors(const OpenCheckpoint& checkpoint) {
@@ -46,6 +47,7 @@ std::vector<ListedTensor> list_tensors(const OpenCheckpoint& checkpoint) {
     if (dense.reference == kNone) continue;
     const std::uint32_t storage = manifest.references[dense.reference].storage;
     tensor.storage = storage;
+    if (storage < manifest.stored_types.size()) tensor.stored_type = manifest.stored_types[storage];
     tensor.storage_offset = manifest.storages[storage].extent.file_offset;
   }
   return tensors;
@@ -58,6 +60,7 @@ void bind_listings(nb::module_& module) {
       .def_ro("shape", &ListedTensor::shape)
       .def_ro("storage", &ListedTensor::storage, "Equal for tensors that share one.")
       .def_ro("storage_offset", &ListedTensor::storage_offset, "In bytes, in its file.")
+      .def_ro("stored_type", &ListedTensor::stored_type, "In a GGUF file, such as Q4_K.")
       .def_ro("keeps_dtype", &ListedTensor::keeps_dtype,
               "Whether `dtype=` leaves this dense tensor alone.");
   module.def(
@@ -119,6 +122,13 @@ void bind_checkpoint(nb::module_& module) {
              }
              return metadata;
            })
+      .def(
+          "json_metadata",
+          [](Self self) {
+            return to_strs(
+                {self.manifest->json_metadata.begin(), self.manifest->json_metadata.end()});
+          },
+          "The keys of the metadata whose values stand as JSON.")
       .def("tensors", &list_tensors)
       .def("tensor_names",
            [](Self self) {

@@ -93,9 +93,9 @@ NB_MODULE(_native, module) {
   bind_arrays(module);
   bind_moves(module);
   bind_plain_reader(module);
+  bind_sources(module);
   bind_remote(module);
   bind_request(module);
   bind_scratch(module);
-  bind_sources(module);
   bind_state_dict(module);
 }

@@ -1,10 +1,14 @@
 // Moving tensors that are not in a checkpoint: out to files and memory, and back.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/unique_ptr.h>
 
+#include "api/output_checkpoint.h"
 #include "api/save.h"
 #include "bindings.h"
+#include "formats/sharded/index_file.h"
+#include "platform/path.h"
 #include "source/cursor.h"
 
 namespace tensorlift::python {
@@ -60,22 +64,47 @@ void run_copies(const List<OwningCopyOut>& listed, const OutputFile* file,
 }
 
 void write_zip(OutputFile& file, const nb::bytes& pickle, const List<OwningCopyOut>& listed,
-               std::uint64_t host_budget, const Progress& progress) {
+               std::uint64_t host_budget, const Progress& progress, bool commits) {
   std::vector<CopyOut> copies = borrow_copies(listed);
   const std::string_view bytes(pickle.c_str(), pickle.size());
-  without_gil(
-      [&] { save_zip(file, bytes, copies, transfer_options(host_budget, true, progress)); });
+  without_gil([&] {
+    save_zip(file, bytes, copies, transfer_options(host_budget, true, progress));
+    if (commits) file.commit();
+  });
 }
 
 void write_safetensors(OutputFile& file, const std::vector<Array>& arrays,
                        const std::map<std::string, std::string>& metadata,
                        const List<OwningCopyOut>& listed, std::uint64_t host_budget,
-                       const Progress& progress) {
+                       const Progress& progress, bool commits) {
   std::vector<CopyOut> copies = borrow_copies(listed);
   without_gil([&] {
     save_safetensors(file, arrays, metadata, copies,
                      transfer_options(host_budget, false, progress));
+    if (commits) file.commit();
   });
+}
+
+OwningCopyOut copy_in_pieces(const nb::str& label, std::uint64_t size_bytes,
+                             const Function<std::pair<std::uintptr_t, std::size_t>()>& next_piece) {
+  const auto next = [function = nb::handle(next_piece)] {
+    const auto [address, size] =
+        with_gil([&] { return nb::cast<std::pair<std::uintptr_t, std::size_t>>(function()); });
+    return std::span(reinterpret_cast<const std::byte*>(address), size);
+  };
+  return {{from_str(label), nullptr, {0, size_bytes, nullptr}, 0, next}, nullptr, next_piece};
+}
+
+void commit_shards(OutputCheckpoint& checkpoint, const std::vector<std::vector<std::string>>& names,
+                   std::uint64_t total_bytes) {
+  const std::vector<std::filesystem::path> files = checkpoint.files();
+  IndexFile index;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    for (const std::string& name : names[i])
+      index.weight_map.emplace_back(name, path_text(files.at(i).filename()));
+  }
+  without_gil(
+      [&] { checkpoint.commit(names.size() > 1 ? index_text(index, total_bytes) : "", false); });
 }
 
 void bind_descriptions(nb::module_& module) {
@@ -101,7 +130,9 @@ void bind_descriptions(nb::module_& module) {
                 device,
                 std::move(owner)};
           },
-          "label"_a, "device"_a, "handle"_a, "size_bytes"_a, "destination"_a, "owner"_a);
+          "label"_a, "device"_a, "handle"_a, "size_bytes"_a, "destination"_a, "owner"_a)
+      .def_static("in_pieces", &copy_in_pieces, "label"_a, "size_bytes"_a, "next_piece"_a,
+                  "For a save. `next_piece()` gives the address and size of the next bytes.");
 }
 
 }  // namespace
@@ -109,9 +140,16 @@ void bind_descriptions(nb::module_& module) {
 void bind_moves(nb::module_& module) {
   bind_descriptions(module);
   nb::class_<OutputFile>(module, "OutputFile")
-      .def("write_zip", &write_zip, "pickle"_a, "copies"_a, "host_budget"_a, "progress"_a)
+      .def("write_zip", &write_zip, "pickle"_a, "copies"_a, "host_budget"_a, "progress"_a,
+           "commits"_a = true)
       .def("write_safetensors", &write_safetensors, "arrays"_a, "metadata"_a, "copies"_a,
-           "host_budget"_a, "progress"_a);
+           "host_budget"_a, "progress"_a, "commits"_a = true);
+  nb::class_<OutputCheckpoint>(module, "ShardedOutput", "Its shards are written without a commit.")
+      .def(nb::init<std::filesystem::path, std::size_t>(), "path"_a, "shard_count"_a)
+      .def("refuse_to_break_links", &OutputCheckpoint::refuse_to_break_links)
+      .def("add_shard", &OutputCheckpoint::add_shard, nb::rv_policy::reference_internal)
+      .def("commit", &commit_shards, "names"_a, "total_bytes"_a,
+           "`names` are those in each shard.");
   module.def("replace_file", &replace_file, "path"_a);
   module.def(
       "write_descriptor",

@@ -1,5 +1,6 @@
 // Checkpoints whose bytes a Python object fetches over a network.
 #include "bindings.h"
+#include "cli/main.h"
 #include "formats/folder.h"
 #include "formats/open.h"
 #include "transfer/worker_group.h"
@@ -59,18 +60,34 @@ std::shared_ptr<Source> to_source(const nb::object& file) {
 
 // `open_sibling(name)` gives a file, or None if there is none.
 OpenCheckpoint open_remote(const nb::object& file,
-                           const Function<nb::object(nb::str)>& open_sibling, bool verify) {
+                           const Function<nb::object(nb::str)>& open_sibling,
+                           const OpenOptions& options, bool is_of_folder) {
   const std::shared_ptr<Source> source = to_source(file);
   const OpenSibling open = [&open_sibling](const std::string& name) {
     return with_gil([&] { return to_source(open_sibling(to_str(name))); });
   };
-  return {without_gil([&] { return open_manifest(source, open, {verify}); })};
+  return {without_gil([&] { return open_manifest(source, open, options, is_of_folder); })};
+}
+
+int run_command(const List<nb::str>& listed,
+                const Function<std::optional<OpenCheckpoint>(nb::str, OpenOptions)>& open_url) {
+  const std::vector<std::string> words = from_strs(listed);
+  const cli::OpenUrl open = [&open_url](const std::string& file, const OpenOptions& options) {
+    return with_gil([&] {
+      const nb::object opened = open_url(to_str(file), OpenOptions(options));
+      return opened.is_none() ? nullptr : nb::cast<const OpenCheckpoint&>(opened).manifest;
+    });
+  };
+  return without_gil([&] { return cli::dispatch(words, open); });
 }
 
 }  // namespace
 
 void bind_remote(nb::module_& module) {
-  module.def("open_remote", &open_remote, "file"_a, "open_sibling"_a, "verify"_a);
+  module.def("open_remote", &open_remote, "file"_a, "open_sibling"_a, "options"_a,
+             "is_of_folder"_a);
+  module.def("run_command", &run_command, "words"_a, "open_url"_a,
+             "`open_url` gives None for a path.");
   module.def("is_transfer_stopping", &WorkerGroup::is_this_thread_stopping);
   module.def(
       "choose_checkpoint",

@@ -44,26 +44,27 @@ class CallbackSource final : public Source {
 };
 
 // `source` outlives the call, so that a failure cannot destroy it without the GIL.
-OpenCheckpoint open_source(const std::shared_ptr<Source>& source, bool verify) {
-  return {without_gil([&] { return open_manifest(source, {verify}); })};
+OpenCheckpoint open_source(const std::shared_ptr<Source>& source, const OpenOptions& options) {
+  return {without_gil([&] { return open_manifest(source, options); })};
 }
 
 OpenCheckpoint open_bytes(const nb::bytes& bytes, std::size_t start, const nb::str& name,
-                          bool verify) {
+                          const OpenOptions& options) {
   const std::string_view all(bytes.c_str(), bytes.size());
   const auto source =
       open_memory(bytes_of(all.substr(std::min(start, all.size()))), from_str(name));
   const auto both = std::make_shared<std::pair<nb::bytes, std::shared_ptr<Source>>>(bytes, source);
-  return open_source({both, source.get()}, verify);
+  return open_source({both, source.get()}, options);
 }
 
 OpenCheckpoint open_reader(const Function<nb::bytes(std::uint64_t, std::size_t)>& read,
-                           std::uint64_t size_bytes, const nb::str& name, bool verify) {
-  return open_source(std::make_shared<CallbackSource>(read, size_bytes, from_str(name)), verify);
+                           std::uint64_t size_bytes, const nb::str& name,
+                           const OpenOptions& options) {
+  return open_source(std::make_shared<CallbackSource>(read, size_bytes, from_str(name)), options);
 }
 
 OpenCheckpoint open_stream(const Function<nb::object(std::size_t)>& read, const nb::str& name,
-                           bool verify) {
+                           const OpenOptions& options) {
   nb::bytes piece("");
   std::string_view rest;  // Of the piece: a stream may give more than it is asked for.
   const auto read_some = [&](std::span<std::byte> out) {
@@ -81,7 +82,7 @@ OpenCheckpoint open_stream(const Function<nb::object(std::size_t)>& read, const 
     return count;
   };
   const std::string label = from_str(name);
-  return open_source(without_gil([&] { return spool(read_some, label); }), verify);
+  return open_source(without_gil([&] { return spool(read_some, label); }), options);
 }
 
 bool names_pipe(const nb::str& path) {
@@ -93,24 +94,27 @@ bool names_pipe(const nb::str& path) {
 }  // namespace
 
 void bind_sources(nb::module_& module) {
+  nb::class_<OpenOptions>(module, "OpenOptions")
+      .def(nb::init<bool, std::string, bool>(), "verify"_a, "variant"_a = "", "packed"_a = false)
+      .def_ro("verify", &OpenOptions::verify)
+      .def_ro("variant", &OpenOptions::variant)
+      .def_ro("packed", &OpenOptions::packed);
   module.def(
       "open_path",
-      [](const std::filesystem::path& path, bool verify,
-         const std::optional<std::string>& variant) {
-        const OpenOptions options{.verify = verify, .variant = variant.value_or("")};
+      [](const std::filesystem::path& path, const OpenOptions& options) {
         return OpenCheckpoint{without_gil([&] { return open_manifest(path, options); })};
       },
-      "path"_a, "verify"_a, "variant"_a = nb::none());
+      "path"_a, "options"_a);
   module.def(
       "open_descriptor",
-      [](int descriptor, std::uint64_t start, const nb::str& name, bool verify) {
-        return open_source(open_descriptor(descriptor, start, from_str(name)), verify);
+      [](int descriptor, std::uint64_t start, const nb::str& name, const OpenOptions& options) {
+        return open_source(open_descriptor(descriptor, start, from_str(name)), options);
       },
-      "descriptor"_a, "start"_a, "name"_a, "verify"_a);
-  module.def("open_bytes", &open_bytes, "data"_a, "start"_a, "name"_a, "verify"_a);
-  module.def("open_reader", &open_reader, "read"_a, "size_bytes"_a, "name"_a, "verify"_a,
+      "descriptor"_a, "start"_a, "name"_a, "options"_a);
+  module.def("open_bytes", &open_bytes, "data"_a, "start"_a, "name"_a, "options"_a);
+  module.def("open_reader", &open_reader, "read"_a, "size_bytes"_a, "name"_a, "options"_a,
              "`read(offset, size)` returns exactly that many bytes.");
-  module.def("open_stream", &open_stream, "read"_a, "name"_a, "verify"_a,
+  module.def("open_stream", &open_stream, "read"_a, "name"_a, "options"_a,
              "Copies all that `read(size)` gives to a temporary file, and opens that.");
   module.def("is_pipe", &names_pipe, "path"_a);
   module.def("temporary_folder", &temporary_folder);

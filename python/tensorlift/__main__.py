@@ -1,4 +1,4 @@
-"""python -m tensorlift: runs a Python program under `tensorlift.patch`."""
+"""python -m tensorlift: runs a Python program under `tensorlift.patch`, or the command."""
 
 import argparse
 import atexit
@@ -9,6 +9,7 @@ import sys
 import sysconfig
 
 from ._base.errors import Error
+from ._io.command import COMMANDS, run_command
 
 _USAGE = (
     "%(prog)s [--device D] [--device-budget N] [--cache-budget N] [--host-budget N] [--no-verify] "
@@ -21,6 +22,7 @@ def _parser() -> argparse.ArgumentParser:
         "python -m tensorlift",
         _USAGE,
         "Runs a Python program with its loads, saves and moves going through tensorlift.",
+        epilog=f"It also runs the `tensorlift` command, on URLs too: {', '.join(COMMANDS)}.",
         allow_abbrev=False,
     )
     parser.add_argument("--device", metavar="D", help='where requests for CUDA go, such as "dml"')
@@ -55,21 +57,28 @@ def _find_script(name: str) -> str | None:
     )
 
 
+def _is_command(word: str) -> bool:
+    """A Python program of that name comes first. The system's own `diff` is none."""
+    is_installed = shutil.which(word, path=sysconfig.get_path("scripts")) is not None
+    return word in COMMANDS and not (os.path.isfile(word) or is_installed)
+
+
 def main() -> None:
+    if _is_command(sys.argv[1] if sys.argv[1:] else ""):
+        sys.exit(run_command(sys.argv[1:]))
     parser = _parser()
     options = parser.parse_args()
     if not options.command:
         parser.error("give a script, or -m and a module")
     name, *arguments = options.command
+    if not options.is_module and _is_command(name):
+        parser.error(f"these options are for a Python program; see `tensorlift {name} --help`")
     program = name if options.is_module else _find_script(name)
     if program is None:
         parser.error(f"there is no script or command named {name!r}")
 
-    from ._patch import (
-        arrivals,
-        patch,
-        state,
-    )  # It imports torch, which --help should not wait for.
+    # It imports torch, which --help should not wait for.
+    from ._patch import arrivals, patch, state
 
     try:
         patch(

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
-#include "api/convert.h"
 #include "api/load.h"
+#include "convert/convert.h"
 #include "formats/open.h"
 #include "tensorlift/tensorlift.h"
 #include "transfer/transfer.h"
@@ -70,8 +70,7 @@ Weights Checkpoint::load(const LoadOptions& options) const {
 
 Converted Checkpoint::convert(const std::filesystem::path& path,
                               const ConvertOptions& options) const {
-  return naming_file(manifest_->name,
-                     [&] { return convert_to_safetensors(*manifest_, path, options); });
+  return naming_file(manifest_->name, [&] { return convert_manifest(*manifest_, path, options); });
 }
 
 TransferStats Checkpoint::verify(const TransferOptions& options) const {

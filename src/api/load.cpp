@@ -121,6 +121,9 @@ TensorInfo describe_tensor(const Manifest& manifest, const Entry& entry) {
     const Reference& reference = manifest.references[dense.reference];
     info.offset += reference.offset_bytes / element_bytes(dense.dtype);
     info.storage = reference.storage;
+    if (reference.storage < manifest.stored_types.size()) {
+      info.stored_type = manifest.stored_types[reference.storage];
+    }
     info.saved_device = manifest.locations[manifest.storages[reference.storage].location];
   }
   return info;

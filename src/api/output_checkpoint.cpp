@@ -77,7 +77,7 @@ void OutputCheckpoint::refuse_to_break_links() const {
   }
 }
 
-const OutputFile& OutputCheckpoint::add_shard() {
+OutputFile& OutputCheckpoint::add_shard() {
   if (written_.size() > kMostOpenShards) written_.back()->set_aside();
   return *written_.emplace_back(replace_file(beside(shards_.at(written_.size()))));
 }

@@ -22,6 +22,10 @@ class OutputCheckpoint {
   // With one shard, there is just the file at `path`.
   OutputCheckpoint(std::filesystem::path path, std::size_t shard_count);
 
+  OutputCheckpoint(const OutputCheckpoint&) = delete;
+  OutputCheckpoint& operator=(const OutputCheckpoint&) = delete;
+  ~OutputCheckpoint() = default;
+
   // The new files: the shards in order, then any indexes.
   std::vector<std::filesystem::path> files() const;
 
@@ -34,7 +38,7 @@ class OutputCheckpoint {
   void refuse_to_break_links() const;
 
   // Starts the next shard. The one before must be whole.
-  const OutputFile& add_shard();
+  OutputFile& add_shard();
 
   // `index` is the text of the index, if there are several shards. Returns the files it removed.
   // With `is_in_place` the work cannot be repeated, so a failure keeps what is needed to finish it.

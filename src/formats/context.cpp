@@ -14,6 +14,15 @@ std::shared_ptr<Source> ReadContext::open_sibling(const std::string& name) const
   return has_siblings() ? (*opener)(folder + *path) : nullptr;
 }
 
+const Source* ReadContext::keep_sibling(const std::string& name) const {
+  std::shared_ptr<Source> sibling = open_sibling(name);
+  return sibling ? manifest.sources.emplace_back(std::move(sibling)).get() : nullptr;
+}
+
+std::string ReadContext::file_name() const {
+  return path_text(path_from_text(source->name()).filename());
+}
+
 ReadContext ReadContext::for_shard(const std::string& path, std::shared_ptr<Source> shard) const {
   return {.manifest = manifest,
           .source = std::move(shard),

@@ -21,6 +21,7 @@ struct ReadContext {
   const OpenSibling* opener = nullptr;  // Null for a source that is in no folder, such as memory.
   std::string folder{};  // From the opener's folder to the source's: empty, or ends in a slash.
   bool is_shard = false;
+  bool is_of_folder = false;  // The caller named the folder, and the source was chosen from it.
 
   bool has_siblings() const { return opener != nullptr; }
 
@@ -28,6 +29,12 @@ struct ReadContext {
   // `refused` for a name that leaves the folder. A reader whose extents lie in the file adds it to
   // `manifest.sources`.
   std::shared_ptr<Source> open_sibling(const std::string& name) const;
+
+  // The same, which the manifest then keeps.
+  const Source* keep_sibling(const std::string& name) const;
+
+  // The source's own, without its folder.
+  std::string file_name() const;
 
   // For reading the sibling at `path`, as `path_inside_folder` gives it, into the same manifest.
   ReadContext for_shard(const std::string& path, std::shared_ptr<Source> shard) const;

@@ -24,7 +24,8 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {"7z\xbc\xaf", "this is a 7-Zip archive; extract the checkpoint from it"},
     {"Rar!", "this is a RAR archive; extract the checkpoint from it"},
     {"PK\5\6", "this is an empty zip archive"},
-    {"GGUF", "this is a GGUF model, not a PyTorch checkpoint"},
+    {"lmgg", "this is a GGML model, which GGUF has replaced"},
+    {"tjgg", "this is a GGML model, which GGUF has replaced"},
     {"\x89HDF", "this is an HDF5 file, not a PyTorch checkpoint"},
     {"\x93NUMPY", "this is a NumPy array; read it with numpy.load"},
     {"\xff\xfe{\0"sv, "this is JSON in UTF-16; a shard index must be saved as UTF-8"},
@@ -48,6 +49,12 @@ bool is_web_page(std::string_view head) {
                              [&](std::string_view tag) { return contains(text, tag); });
 }
 
+// It starts with the field of its IR version, then those of its producer, its domain or its graph.
+bool is_onnx(std::string_view head) {
+  return head.size() > 3 && head[0] == '\x08' && head[1] >= 1 && head[1] < 32 &&
+         contains("\x12\x1a\x22\x28\x32\x3a", head.substr(2, 1));
+}
+
 bool is_pickle(const Source& source, std::string_view head) {
   if (head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) return true;
   return contains("(]}c", head.substr(0, 1)) && read_tail(source, 1) == ".";
@@ -64,8 +71,9 @@ void diagnose_unknown(const Source& source, std::string_view head) {
   if (is_web_page(head)) {
     corrupt("this is a web page (HTML or XML), not a checkpoint: the download failed");
   }
-  if (is_pickle(source, head) && contains(head, "torch.distributed.checkpoint")) {
-    diagnose_distributed("this is the metadata of");
+  if (is_onnx(head)) {
+    fail(ErrorKind::unsupported,
+         "this is an ONNX model, not a PyTorch checkpoint; onnx.load reads it");
   }
   constexpr std::size_t kShortestCheckpointBytes = 24;
   const bool is_short = head.size() < kShortestCheckpointBytes;
@@ -83,13 +91,6 @@ void diagnose_unknown(const Source& source, std::string_view head) {
   }
   corrupt("this is not a PyTorch or safetensors checkpoint: it starts with {}",
           quote(head.substr(0, 32)));
-}
-
-void diagnose_distributed(std::string_view subject) {
-  fail(ErrorKind::unsupported,
-       "{} a distributed checkpoint, which cannot be read yet; join it with `python -m "
-       "torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER model.pt`",
-       subject);
 }
 
 bool is_distributed_piece(std::string_view name) {

@@ -12,10 +12,7 @@ namespace tensorlift {
 // For a file that no reader recognises. `head` is its first bytes.
 [[noreturn]] void diagnose_unknown(const Source& source, std::string_view head);
 
-// For torch.distributed.checkpoint. `subject` is such as "the folder is".
-[[noreturn]] void diagnose_distributed(std::string_view subject);
-
-// Whether it is named as one rank's share of such a checkpoint.
+// Whether it is named as one rank's share of a torch.distributed.checkpoint.
 bool is_distributed_piece(std::string_view name);
 
 // Whether `name` ends as checkpoints usually do.

@@ -11,6 +11,7 @@
 #include "formats/diagnosis.h"
 #include "formats/json.h"
 #include "formats/sharded/names.h"
+#include "formats/zero/reader.h"
 #include "platform/path.h"
 
 namespace tensorlift {
@@ -44,17 +45,63 @@ std::optional<std::string> find_standard(const Names& names, std::string_view va
   return std::nullopt;
 }
 
-// Any one file of these is a sound checkpoint, but only a piece of the model.
-void refuse_distributed(const Names& names) {
+// The file through which to open a distributed checkpoint. Any other is only a piece of the model.
+std::optional<std::string> find_distributed(const Names& names) {
+  const bool has_pieces = std::ranges::any_of(names, is_distributed_piece);
+  if (names.contains(".metadata") && (has_pieces || names.contains("common.pt")))
+    return ".metadata";
   for (const std::string& name : names) {
-    if (is_distributed_piece(name) || (name == ".metadata" && names.contains("common.pt"))) {
-      diagnose_distributed("the folder is");
-    }
+    if (is_zero_share(name) || (name.starts_with("__") && name.ends_with(".metadata"))) return name;
+  }
+  if (has_pieces) {
+    corrupt(
+        "the folder is a distributed checkpoint without its .metadata, which is hidden, and so "
+        "easily left behind; torch also writes it last");
+  }
+  for (const std::string& name : names) {
     if (contains(name, "zero_pp_rank_") && name.ends_with("_states.pt")) {
-      fail(ErrorKind::unsupported,
-           "the folder is a distributed checkpoint of DeepSpeed ZeRO, which cannot be read yet; "
-           "join it with its zero_to_fp32.py");
+      corrupt(
+          "the folder is a checkpoint of DeepSpeed ZeRO, but its *_optim_states.pt are missing");
     }
+  }
+  return std::nullopt;
+}
+
+// These count only where the folder has no other checkpoint.
+std::string find_other(const Names& names) {
+  Candidates found;
+  for (const std::string& name : names) {
+    if (name.starts_with('.') || !(name.ends_with(".gguf") || name.ends_with(".pt2"))) continue;
+    found.try_emplace(name_behind_shard(name).value_or(name), name);
+  }
+  if (found.size() == 1) return found.begin()->second;
+  std::vector<std::string> files;
+  for (const auto& [whole, file] : found) files.push_back(file);
+  if (!files.empty()) {
+    fail(ErrorKind::invalid_argument, "the folder holds several checkpoints; name one of {}",
+         quote_list(files));
+  }
+  if (names.contains(".metadata")) return ".metadata";
+  fail(ErrorKind::invalid_argument, "the folder holds no shard index and no checkpoint");
+}
+
+// DeepSpeed keeps each step in a folder, and the newest one's name in a file beside those.
+std::optional<std::string> find_latest_step(const std::filesystem::path& folder) {
+  if (kind_of(folder / "latest") != PathKind::file) return std::nullopt;
+  const auto file = open_file(folder / "latest");
+  const auto step = path_inside_folder(std::string(trim(read_tail(*file, limits::kKeyBytes))));
+  if (!step || step->empty() || kind_of(folder / path_from_text(*step)) != PathKind::folder)
+    return std::nullopt;
+  return *step + "/" + choose_checkpoint(list_folder(folder / path_from_text(*step)), "");
+}
+
+std::string choose_on_disk(const std::filesystem::path& folder, std::string_view variant) {
+  try {
+    return choose_checkpoint(list_folder(folder), variant);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::invalid_argument || !variant.empty()) throw;
+    if (auto file = find_latest_step(folder)) return std::move(*file);
+    throw;
   }
 }
 
@@ -134,7 +181,7 @@ std::string configured_name(const std::filesystem::path& folder) {
 std::string choose_checkpoint(const std::vector<std::string>& names, std::string_view variant) {
   const Names sorted(names.begin(), names.end());
   if (auto standard = find_standard(sorted, variant)) return std::move(*standard);
-  refuse_distributed(sorted);
+  if (auto distributed = find_distributed(sorted)) return std::move(*distributed);
   const Candidates all = list_candidates(sorted);
   Candidates candidates = variant.empty() ? without_variants(all) : of_variant(all, variant);
   prefer_indexed(candidates, sorted);
@@ -156,18 +203,14 @@ std::string choose_checkpoint(const std::vector<std::string>& names, std::string
     }
     corrupt("the folder holds the shard {}, but its index is missing", quote(name));
   }
-  if (!candidates.empty()) return candidates.begin()->second;
-  for (const std::string& name : sorted) {
-    if (name.ends_with(".pt2")) return name;  // For its reader to say what it is.
-  }
-  fail(ErrorKind::invalid_argument, "the folder holds no shard index and no checkpoint");
+  return candidates.empty() ? find_other(sorted) : candidates.begin()->second;
 }
 
 std::filesystem::path find_checkpoint(const std::filesystem::path& folder,
                                       std::string_view variant) {
   return folder / path_from_text(naming_file(path_text(folder), [&] {
            const std::string named = variant.empty() ? configured_name(folder) : "";
-           if (named.empty()) return choose_checkpoint(list_folder(folder), variant);
+           if (named.empty()) return choose_on_disk(folder, variant);
            if (auto inside = path_inside_folder(named)) return std::move(*inside);
            fail(ErrorKind::refused, "config.json names {}, which is outside its folder",
                 quote(named));

@@ -18,7 +18,7 @@ class JsonWalker final : public nlohmann::json::json_sax_t {
 
   bool null() override { return report({Type::null, path_}); }
 
-  bool boolean(bool) override { return report({Type::other, path_}); }
+  bool boolean(bool value) override { return report({Type::boolean, path_, {}, value ? 1U : 0U}); }
 
   bool number_integer(number_integer_t) override { return report({Type::other, path_}); }
 

@@ -12,12 +12,12 @@
 namespace tensorlift {
 
 struct JsonEvent {
-  enum class Type : std::uint8_t { object, array, string, count, null, other };
+  enum class Type : std::uint8_t { object, array, string, count, null, boolean, other };
 
   Type type;
   std::span<const std::string> path;  // The keys that lead here. An array's elements have "".
   std::string_view text{};            // Of a string.
-  std::uint64_t count = 0;            // A count is an integer that is not negative.
+  std::uint64_t count = 0;            // A count is an integer that is not negative. True is 1.
 };
 
 // Reports each value as it begins. `what` names the document in errors.

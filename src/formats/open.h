@@ -8,10 +8,12 @@
 
 namespace tensorlift {
 
-// For a source with files beside it, which a shard index needs.
+// For a source with files beside it, which a shard index needs. `is_of_folder` if it is what
+// `choose_checkpoint` chose.
 std::shared_ptr<const Manifest> open_manifest(const std::shared_ptr<Source>& source,
                                               const OpenSibling& open_sibling,
-                                              const OpenOptions& options);
+                                              const OpenOptions& options,
+                                              bool is_of_folder = false);
 
 std::shared_ptr<const Manifest> open_manifest(const std::filesystem::path& path,
                                               const OpenOptions& options);

@@ -47,8 +47,9 @@ void measure(Dense& dense, std::span<const std::int64_t> shape,
 }  // namespace
 
 std::string_view to_string(Format format) {
-  static constexpr std::array<std::string_view, 6> kNames = {
-      "zip", "legacy", "tar", "torchscript", "safetensors", "sharded"};
+  static constexpr std::array<std::string_view, 10> kNames = {
+      "zip",     "legacy", "tar", "torchscript", "safetensors",
+      "sharded", "gguf",   "dcp", "zero",        "pt2"};
   return kNames.at(static_cast<std::size_t>(format));
 }
 
@@ -76,6 +77,12 @@ void Manifest::reserve_for(std::size_t count) {
   references.reserve(count);
   tensors.reserve(count);
   dimensions_.reserve(4 * count);
+}
+
+Extent Manifest::keep(std::shared_ptr<Source> derived) {
+  if (!derived_sources) derived_sources = std::make_shared<std::vector<std::shared_ptr<Source>>>();
+  const Source& source = *derived_sources->emplace_back(std::move(derived));
+  return Extent::plain(source, 0, source.size());
 }
 
 std::uint32_t Manifest::add_location(std::string_view tag) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -75,8 +76,11 @@ struct Manifest {
   std::string name;
   Format format = Format::zip;
   std::vector<std::shared_ptr<Source>> sources;
+  // Sources that are worked out from those. A manifest of slices shares them.
+  std::shared_ptr<std::vector<std::shared_ptr<Source>>> derived_sources;
   std::map<std::string, std::string> metadata;
-  bool has_metadata = false;  // It may still be empty.
+  std::set<std::string> json_metadata;  // The keys whose values are not text, and stand as JSON.
+  bool has_metadata = false;            // It may still be empty.
   // The keys in a shard index's metadata, and their values as JSON.
   std::vector<std::pair<std::string, std::string>> index_notes;
 
@@ -90,11 +94,15 @@ struct Manifest {
 
   std::vector<std::string> locations;
   std::vector<Storage> storages;
-  std::vector<Reference> references;  // Ordered by node.
-  std::vector<Dense> tensors;         // Ordered by node.
+  std::vector<std::string_view> stored_types;  // GGUF's names, by storage. It may end early.
+  std::vector<Reference> references;           // Ordered by node.
+  std::vector<Dense> tensors;                  // Ordered by node.
 
   // Makes room for about this many plain tensors: a large vector is copied each time that it grows.
   void reserve_for(std::size_t count);
+
+  // Holds a derived source, and returns all of it.
+  Extent keep(std::shared_ptr<Source> derived);
 
   std::uint32_t add_location(std::string_view tag);
   std::uint32_t add_storage(std::string key, std::string_view location, const Extent& extent);

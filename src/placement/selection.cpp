@@ -144,8 +144,10 @@ Selection select_keys(const Manifest& manifest, const std::vector<std::string>& 
   return selection;
 }
 
-Selection select_values(const Manifest& manifest, std::span<const NodeId> values) {
+Selection select_values(const Manifest& manifest, std::span<const NodeId> values,
+                        std::unordered_set<std::uint32_t> dropped_operands) {
   Selection selection;
+  selection.dropped_operands = std::move(dropped_operands);
   trace(manifest, values, selection);
   return selection;
 }

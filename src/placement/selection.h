@@ -28,8 +28,9 @@ Selection select_all(const Manifest& manifest);
 // whole. Throws `invalid_argument` for a name that names nothing.
 Selection select_keys(const Manifest& manifest, const std::vector<std::string>& keys);
 
-// These values alone, with all they need.
-Selection select_values(const Manifest& manifest, std::span<const NodeId> values);
+// These values alone, with all they need but those items.
+Selection select_values(const Manifest& manifest, std::span<const NodeId> values,
+                        std::unordered_set<std::uint32_t> dropped_operands = {});
 
 // These dense tensors, and no graph.
 Selection select_tensors(const Manifest& manifest, std::vector<std::uint32_t> tensors);

@@ -49,8 +49,8 @@ std::vector<std::uint32_t> reading_order(const Manifest& manifest, std::span<con
     const Block& block = blocks[id];
     if (block.size_bytes == 0) continue;
     const Extent& extent = manifest.storages[block.storage].extent;
-    keys.emplace_back(block.device, ranks[extent.source], extent.file_offset + block.offset_bytes,
-                      id);
+    keys.emplace_back(block.device, ranks.try_emplace(extent.source, ranks.size()).first->second,
+                      extent.file_offset + block.offset_bytes, id);
   }
   if (!std::ranges::is_sorted(keys)) std::ranges::sort(keys);
   std::vector<std::uint32_t> order;

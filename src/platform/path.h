@@ -23,6 +23,9 @@ PathKind kind_of(const std::filesystem::path& path);
 // The names in `folder`, as text, in no order.
 std::vector<std::string> list_folder(const std::filesystem::path& folder);
 
+// Makes one folder, in one that exists. Does nothing if it is there.
+void make_folder(const std::filesystem::path& folder);
+
 // Neither opens the pipe nor connects to it, which would use up its writer. False where the path is
 // absent.
 bool is_pipe(const std::filesystem::path& path);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "derived/derived_source.h"
+
 namespace tensorlift {
 namespace {
 
@@ -12,22 +14,16 @@ constexpr std::uint64_t kRemoteBatchBytes = std::uint64_t{1} << 20;
 // Reading across a gap of one cache line is cheaper than another call.
 constexpr std::uint64_t kGapBytes = 64;
 
-class GatherSource final : public Source {
+class GatherSource final : public DerivedSource {
  public:
   GatherSource(const Source& base, Runs runs)
-      : Source(base.name()), base_(base), runs_(std::move(runs)) {}
+      : DerivedSource(base), base_(base), runs_(std::move(runs)) {}
 
   std::uint64_t size() const override {
     std::uint64_t size_bytes = runs_.run_bytes;
     for (const Repeat& repeat : runs_.repeats) size_bytes *= repeat.count;
     return size_bytes;
   }
-
-  bool is_sequential() const override { return base_.is_sequential(); }
-
-  bool is_remote() const override { return base_.is_remote(); }
-
-  void check_unchanged() const override { base_.check_unchanged(); }
 
   void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
     std::vector<std::byte> batch;

@@ -102,6 +102,7 @@ std::shared_ptr<const Manifest> slice_manifest(const std::shared_ptr<const Manif
   sliced->name = whole->name;
   sliced->format = Format::safetensors;
   sliced->sources = whole->sources;
+  sliced->derived_sources = whole->derived_sources;
   std::vector<NodeId> items;
   std::vector<bool> kept;
   naming_file(whole->name, [&] {

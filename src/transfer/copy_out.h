@@ -16,6 +16,9 @@ struct CopyOut {
   Device* device;
   Buffer buffer;
   std::uint64_t destination;  // An offset in the file; with no file, an address.
+  // For a save, in place of a device: gives the bytes in order. Each piece lasts until the next
+  // call.
+  std::function<std::span<const std::byte>()> next_piece{};
 };
 
 // Copies each buffer, whole, to its destination. With `options.verify`, returns the CRC-32 of each.

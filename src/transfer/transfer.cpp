@@ -4,6 +4,7 @@
 
 #include "base/crc32.h"
 #include "base/thread_pool.h"
+#include "derived/derived_source.h"
 #include "platform/memory.h"
 #include "transfer/worker.h"
 
@@ -58,6 +59,12 @@ void work(TransferContext& context, std::span<Device* const> devices,
   }
 }
 
+bool checks_itself(const TransferContext& context, const Block& block) {
+  if (!context.verify || !context.manifest.derived_sources) return false;
+  const auto* source = dynamic_cast<const DerivedSource*>(context.storage_of(block).extent.source);
+  return source != nullptr && block.size_bytes == source->size() && source->is_checked();
+}
+
 // Returns the bytes that checksums covered.
 std::uint64_t check_checksums(const TransferContext& context) {
   std::uint64_t verified_bytes = 0;
@@ -65,6 +72,7 @@ std::uint64_t check_checksums(const TransferContext& context) {
   for (std::size_t i = 0; i < context.plan.spans.size(); ++i) {
     const Span& span = context.plan.spans[i];
     const Block& block = context.blocks[span.block];
+    if (span.block_offset == 0 && checks_itself(context, block)) verified_bytes += block.size_bytes;
     if (!context.verifies(block)) continue;
     crc = span.block_offset == 0 ? context.span_crcs[i]
                                  : crc32_join(crc, context.span_crcs[i], span.size_bytes);
@@ -80,13 +88,15 @@ std::uint64_t check_checksums(const TransferContext& context) {
 }
 
 void check_sources(const Plan& plan) {
-  const Source* checked = nullptr;
+  std::unordered_set<const Source*> files;
+  const Source* last = nullptr;
   for (const JobList& list : plan.job_lists) {
     for (const Job& job : list.jobs) {
-      if (std::exchange(checked, job.source) == job.source) continue;
-      naming_file(job.source->name(), [&] { job.source->check_unchanged(); });
+      if (std::exchange(last, job.source) != job.source)
+        DerivedSource::add_files(*job.source, files);
     }
   }
+  for (const Source* file : files) naming_file(file->name(), [&] { file->check_unchanged(); });
 }
 
 TransferStats run(const Manifest& manifest, std::span<const Block> blocks,

@@ -39,6 +39,7 @@ def load(
     bookkeeping_on_cpu: bool = False,
     storage_options: StorageOptions = None,
     variant: str | None = None,
+    packed: bool = False,
     **pickle_load_args: Any,
 ) -> Any:
     """Loads a checkpoint as torch.load does, straight onto its devices.
@@ -61,6 +62,7 @@ def load(
         bookkeeping_on_cpu: Leaves RNG state and optimizer `step` counters on the CPU.
         storage_options: For a URL: the arguments of its fsspec file system.
         variant: For a folder: "fp16" chooses `model.fp16.safetensors`, and so on.
+        packed: Gives the blocks of a GGUF file as uint8, in place of their float32 values.
         **pickle_load_args: For the unpickler. Safe mode takes `encoding` and `errors`.
 
     Unlike `torch.load` before torch 2.6, it refuses a file that holds objects of your own classes.
@@ -82,7 +84,7 @@ def load(
     cpu_route = MMAP if wants_mmap(mmap) else HOST
 
     def run() -> Any:
-        opened = OpenedCheckpoint(f, settings.verify, storage_options, variant)
+        opened = OpenedCheckpoint(f, settings.verify, storage_options, variant, packed)
         placement = Placement(
             opened.checkpoint, map_location, device_map, bookkeeping_on_cpu, cpu_route
         )

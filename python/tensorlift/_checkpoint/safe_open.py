@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import json
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -59,7 +60,7 @@ class safe_open:
         framework: "pt" or "torch"; or, without torch, "np" or "numpy", or "dlpack" for arrays
             that the `from_dlpack` of JAX, CuPy and others takes.
         device: Where tensors go.
-        dtype, host_budget, verify, storage_options, variant: As for `tensorlift.load`.
+        dtype, host_budget, verify, storage_options, variant, packed: As for `tensorlift.load`.
         filename: safetensors' name for `f`.
         backend: Accepted from callers of safetensors, and has no effect.
 
@@ -87,15 +88,16 @@ class safe_open:
         verify: bool = True,
         storage_options: StorageOptions = None,
         variant: str | None = None,
+        packed: bool = False,
         filename: FileLike | None = None,
         backend: str | None = None,
     ) -> None:
         settings = dataclasses.replace(make_settings(host_budget, verify, dtype), unshared=True)
         source: Any = filename if f is None else f
-        checkpoint = OpenedCheckpoint(source, settings.verify, storage_options, variant).checkpoint
+        opened = OpenedCheckpoint(source, settings.verify, storage_options, variant, packed)
+        checkpoint = opened.checkpoint
         self._name = checkpoint.name
         self._batch_bytes = settings.host_budget // 4
-        self._metadata = checkpoint.metadata()
         self._names = checkpoint.tensor_names()
         self._checkpoint: _native.Checkpoint | None = checkpoint
         self._framework, self._settings = framework, settings
@@ -120,10 +122,17 @@ class safe_open:
         self._open_reader()
         return list(self._names)
 
-    def metadata(self) -> dict[str, str] | None:
-        """The text that a safetensors file holds beside its tensors, or None."""
-        self._open_reader()
-        return None if self._metadata is None else dict(self._metadata)
+    def metadata(self) -> dict[str, Any] | None:
+        """A safetensors file's text, or a GGUF file's keys and values; or else None."""
+        checkpoint = self._open_checkpoint()
+        if (notes := checkpoint.metadata()) is None:
+            return None
+        return notes | {key: json.loads(notes[key]) for key in checkpoint.json_metadata()}
+
+    def get_stored_type(self, name: str) -> str | None:
+        """The tensor's type in a GGUF file, such as "Q4_K". None for another format."""
+        self.get_slice(name)
+        return self._tensors[name].stored_type
 
     def get_tensor(self, name: str) -> Any:
         """Reads one tensor onto the device."""

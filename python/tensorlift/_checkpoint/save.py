@@ -3,27 +3,31 @@
 import io
 import os
 import pickle
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 
 from .. import _native
 from .._base.errors import ArgumentError, UnsupportedError, releasing_on_error, tensor_label
 from .._base.platform import system
-from .._base.progress import Progress, track_progress
-from .._base.settings import make_settings
+from .._base.progress import Progress, ProgressMeter, track_progress
+from .._base.settings import make_settings, parse_budget
 from .._devices.dtypes import core_dtype
 from .._devices.failures import TRANSFER_ERRORS, device_failure
 from .._devices.memory import scratch_like
 from .._devices.routes import HOST, route_for
 from .._io.output import can_replace, open_output
 from .._io.sources import FileLike
-from .._objects.pickling import pickle_without_data
+from .._objects.pickling import pickle_with_pieces
 from .._transfer.copy_out import plan_copies
+from .._transfer.in_pieces import InPieces
 from .._transfer.lazy import Lazy
 from .._transfer.storage_groups import StorageGroup
 from .._transfer.tensors import copy_in_pieces, is_plain
+from .ranks.gathering import Gathering, find_dtensors
+from .shards import size_of, split
 
 
 def save(
@@ -36,11 +40,15 @@ def save(
     pickle_protocol: int = 2,
     host_budget: int | str | None = None,
     progress: Progress = None,
+    max_shard_size: int | str | None = None,
 ) -> None:
     """Saves as torch.save does, streaming from any device within the host budget.
 
     A path is replaced atomically and durably: a failed or killed save leaves the old file. One
     that names a descriptor, such as /dev/stdout, is written into instead.
+
+    If `obj` holds DTensors, every rank must call this. Given one path, they write one ordinary
+    checkpoint there.
 
     Args:
         obj: Anything that pickles; for safetensors, a flat dict of dense tensors.
@@ -49,6 +57,7 @@ def save(
         metadata: The `__metadata__` of a safetensors file.
         pickle_module, pickle_protocol: As for torch.save.
         host_budget, progress: As for `load`.
+        max_shard_size: Such as "5GB". Splits a flat dict of tensors into shards, with an index.
 
     Example:
         >>> tensorlift.save({"w": torch.ones(2), "epoch": 3}, "train.pt")
@@ -69,26 +78,68 @@ def save(
         raise TypeError("metadata maps strings to strings")
     budget = make_settings(host_budget, True).host_budget
 
-    def run() -> None:
-        with open_output(f, path) as output, track_progress(progress, path or "save") as meter:
+    shard_bytes = None if max_shard_size is None else parse_budget("max_shard_size", max_shard_size)
+    if shard_bytes is not None and (path is None or not can_replace(path)):
+        raise ArgumentError("max_shard_size needs the path of a regular file")
+
+    def write(in_pieces: Mapping[int, InPieces]) -> None:
+        def contents(value: Any) -> _Contents:
             if format == "torch":
-                pickled, groups = pickle_without_data(obj, pickle_module, pickle_protocol)
-            else:
-                groups = _packed_groups(obj, budget)
-            if path is not None and not can_replace(path):
-                check_not_mapped(path, groups)
-            meter.expect(sum(group.size_bytes for group in groups))
-            copies = plan_copies(groups)
-            if format == "torch":
-                output.write_zip(pickled, copies, budget, meter)
-            else:
-                arrays = [
-                    _native.ArraySpec(k, core_dtype(t.dtype), t.shape) for k, t in obj.items()
-                ]
-                output.write_safetensors(arrays, dict(metadata or {}), copies, budget, meter)
+                return _Contents(
+                    *pickle_with_pieces(value, pickle_module, pickle_protocol, in_pieces)
+                )
+            data = _packed_groups(value, budget, in_pieces)
+            arrays = [_native.ArraySpec(k, core_dtype(t.dtype), t.shape) for k, t in value.items()]
+            return _Contents((arrays, dict(metadata or {})), data)
+
+        with track_progress(progress, path or "save") as meter:
+            if path is not None and shard_bytes is not None:
+                shards = split(obj, shard_bytes, keeps_sharing=format == "torch")
+                output, total_bytes = _native.ShardedOutput(path, len(shards)), size_of(obj)
+                if len(shards) > 1:
+                    output.refuse_to_break_links()
+                meter.expect(total_bytes)
+                for shard in shards:
+                    contents(shard).write(output.add_shard(), budget, meter, commits=False)
+                meter.finish()
+                return output.commit(list(map(list, shards)), total_bytes)
+            with open_output(f, path) as file:
+                whole = contents(obj)
+                if path is not None and not can_replace(path):
+                    check_not_mapped(path, whole.groups())
+                whole.write(file, budget, meter, commits=True)
 
     with releasing_on_error():
-        run()
+        if "torch.distributed.tensor" in sys.modules or "torch.distributed._tensor" in sys.modules:
+            named = find_dtensors(obj)
+            if named and (gathering := Gathering(named, budget)).is_for_one_path(path):
+                return gathering.run(write)
+        write({})
+
+
+class _Contents(NamedTuple):
+    """Of one file."""
+
+    head: bytes | tuple[list[_native.ArraySpec], dict[str, str]]  # A pickle, or a header.
+    data: Sequence[StorageGroup | InPieces]
+
+    def groups(self) -> list[StorageGroup]:
+        return [each for each in self.data if isinstance(each, StorageGroup)]
+
+    def write(
+        self, file: _native.OutputFile, budget: int, meter: ProgressMeter, commits: bool
+    ) -> None:
+        meter.expect(sum(each.size_bytes for each in self.data))
+        planned = iter(plan_copies(self.groups()))
+        copies = [
+            each.plan_copy(meter) if isinstance(each, InPieces) else next(planned)
+            for each in self.data
+        ]
+        if isinstance(self.head, bytes):
+            file.write_zip(self.head, copies, budget, meter, commits)
+        else:
+            file.write_safetensors(*self.head, copies, budget, meter, commits)
+        meter.count(sum(group.size_bytes for group in self.groups()))
 
 
 def check_not_mapped(path: str, groups: Sequence[StorageGroup]) -> None:
@@ -103,22 +154,28 @@ def check_not_mapped(path: str, groups: Sequence[StorageGroup]) -> None:
             )
 
 
-def _packed_groups(tensors: Any, host_budget: int) -> list[StorageGroup]:
+def _packed_groups(
+    tensors: Any, host_budget: int, in_pieces: Mapping[int, InPieces]
+) -> list[StorageGroup | InPieces]:
     """One group for each tensor, with its elements in row-major order."""
     if not isinstance(tensors, Mapping):
         raise ArgumentError(f"safetensors holds a dict of tensors, not a {type(tensors).__name__}")
-    groups, strided = [], []
+    groups: list[StorageGroup | InPieces] = []
+    strided = []
     for name, tensor in tensors.items():
         if not isinstance(name, str) or not isinstance(tensor, torch.Tensor):
             raise ArgumentError(f"safetensors holds tensors under strings, and {name!r} is not one")
+        if id(tensor) in in_pieces:
+            groups.append(in_pieces[id(tensor)])
+            continue
         label = tensor_label(name)
         tensor = tensor.on_host() if isinstance(tensor, Lazy) else tensor
         tensor = tensor.detach().resolve_conj().resolve_neg()
         if tensor.is_meta or not is_plain(tensor):
             raise UnsupportedError(f"{label}: safetensors holds only dense tensors with data")
-        groups.append(StorageGroup(label, route_for(tensor.device), tensor))
-        if not tensor.is_contiguous() and groups[-1].route.copies_pieces:
-            strided.append(groups[-1])
+        groups.append(group := StorageGroup(label, route_for(tensor.device), tensor))
+        if not tensor.is_contiguous() and group.route.copies_pieces:
+            strided.append(group)
     for group, host in zip(strided, scratch_like([group.base for group in strided]), strict=True):
         try:
             copy_in_pieces(host, group.base, host_budget)

@@ -74,17 +74,18 @@ class RemoteFile:
 
 
 def open_url(
-    url: str, options: Mapping[str, Any] | None, verify: bool, variant: str | None
+    url: str, storage_options: Mapping[str, Any] | None, options: _native.OpenOptions
 ) -> _native.Checkpoint:
-    location = Location.of(url, options)
+    location = Location.of(url, storage_options)
     store = None
     with contextlib.suppress(IsADirectoryError):
         store = location.open()
+    is_of_folder = store is None
     if store is None:
-        chosen = _native.choose_checkpoint(location.list_names(), location.name, variant)
+        chosen = _native.choose_checkpoint(location.list_names(), location.name, options.variant)
         location = location.inside(chosen)
         store = location.open()
-    elif variant:
+    elif options.variant:
         raise ArgumentError(f"{location.name}: a variant needs the URL of a folder")
     file = RemoteFile(store)
 
@@ -95,7 +96,8 @@ def open_url(
             return None
 
     try:
-        return _native.open_remote(file, open_sibling, verify)
+        of_file = _native.OpenOptions(options.verify, "", options.packed)
+        return _native.open_remote(file, open_sibling, of_file, is_of_folder)
     except CorruptError:
         file.check_unchanged()
         raise

@@ -32,22 +32,24 @@ class OpenedCheckpoint:
         verify: bool,
         storage_options: StorageOptions = None,
         variant: str | None = None,
+        packed: bool = False,
     ) -> None:
         if not isinstance(variant, str | None):
             raise TypeError(f'variant is text such as "fp16", not {variant!r}')
+        options = _native.OpenOptions(verify, variant or "", bool(packed))
         self._stream: tuple[Any, int] | None = None
         self._reopen: Reopen | None = None
         self._is_file = isinstance(f, str | bytes | os.PathLike) or _is_plain_file(f)
         if isinstance(f, str) and is_url(f):
             self._is_file = False
-            self.checkpoint = open_url(f, storage_options, verify, variant)
+            self.checkpoint = open_url(f, storage_options, options)
         elif storage_options:
             raise ArgumentError("storage_options is for a URL")
         elif isinstance(f, str | bytes | os.PathLike):
-            self.checkpoint = _open_path(os.fsdecode(f), verify, variant)
+            self.checkpoint = _open_path(os.fsdecode(f), options)
             if not system.CAN_REPLACE_OPEN_FILES:
                 path = os.path.abspath(os.fsdecode(f))
-                self._reopen = functools.partial(_open_again, path, verify, variant)
+                self._reopen = functools.partial(_open_again, path, options)
         elif variant:
             raise ArgumentError(f"{name_of(f)}: a variant needs the path of a folder")
         elif isinstance(f, io.TextIOBase):
@@ -56,10 +58,10 @@ class OpenedCheckpoint:
             what = "None" if f is None else f"of type {type(f).__name__}"
             raise TypeError(f"the path is {what}; give a path or a binary file object")
         elif (start := _position(f)) is None:
-            self.checkpoint = _native.open_stream(f.read, name_of(f), verify)
+            self.checkpoint = _native.open_stream(f.read, name_of(f), options)
         else:
             self._stream = f, start
-            self.checkpoint = _open_seekable(f, start, verify)
+            self.checkpoint = _open_seekable(f, start, options)
 
     def way_back(self) -> Reopen | None:
         """For reading it again much later. None for a stream, which cannot be.
@@ -78,23 +80,23 @@ class OpenedCheckpoint:
             stream.seek(start + self.checkpoint.end_offset)
 
 
-def _open_again(path: str, verify: bool, variant: str | None) -> _native.Checkpoint | None:
+def _open_again(path: str, options: _native.OpenOptions) -> _native.Checkpoint | None:
     try:
-        return _open_path(path, verify, variant)
+        return _open_path(path, options)
     except (OSError, Error):
         return None
 
 
-def _open_path(path: str, verify: bool, variant: str | None) -> _native.Checkpoint:
+def _open_path(path: str, options: _native.OpenOptions) -> _native.Checkpoint:
     # Opened and read here, so that Ctrl-C can end the wait for its writer.
     if _native.is_pipe(path):
-        if variant:
+        if options.variant:
             raise ArgumentError(f"{path}: a variant needs the path of a folder")
         with open(path, "rb") as pipe:
-            return _native.open_stream(pipe.read, path, verify)
+            return _native.open_stream(pipe.read, path, options)
     if not resembles_url(path):
         os.stat(path)  # For Python's own error, which has a `filename`.
-    return _native.open_path(path, verify, variant)
+    return _native.open_path(path, options)
 
 
 def name_of(stream: Any) -> str:
@@ -129,16 +131,16 @@ def _is_plain_file(stream: Any) -> bool:
     return type(stream.raw if buffered else stream) is io.FileIO
 
 
-def _open_seekable(stream: Any, start: int, verify: bool) -> _native.Checkpoint:
+def _open_seekable(stream: Any, start: int, options: _native.OpenOptions) -> _native.Checkpoint:
     name = name_of(stream)
     if type(stream) is io.BytesIO:
-        return _native.open_bytes(stream.getvalue(), start, name, verify)
+        return _native.open_bytes(stream.getvalue(), start, name, options)
     if _is_plain_file(stream):
         stream.flush()
-        return _native.open_descriptor(system.native_descriptor(stream), start, name, verify)
+        return _native.open_descriptor(system.native_descriptor(stream), start, name, options)
     stream.seek(0, os.SEEK_END)
     size = max(stream.tell() - start, 0)
-    return _native.open_reader(_reader(stream, start), size, name, verify)
+    return _native.open_reader(_reader(stream, start), size, name, options)
 
 
 def _reader(stream: Any, start: int) -> Callable[[int, int], bytes]:

@@ -12,33 +12,14 @@ from .._base.errors import ArgumentError, Error, UnsupportedError, tensor_label
 from .._base.progress import ProgressMeter
 from .._base.settings import Settings
 from .._checkpoint.fill import fill_tensors
+from .._checkpoint.ranks.exchange import gather
+from .._checkpoint.ranks.parts import own_part
 from .._compat import private
 from .._compat.queries import is_dtensor
 from .._io.slicing import narrow, slices_of
 from .._transfer.tensors import NamedTensors, Replacements
-from .exchange import gather
 
 _WHOLE_BYTES = 256 << 10  # Up to this size, a tensor is never worth sharing out in pieces.
-
-
-def _own_part(tensor: Any, label: str) -> tuple[slice, ...]:
-    """This rank's part, as torch's own placements cut it, outermost mesh dimension first."""
-    coordinate = tensor.device_mesh.get_coordinate()
-    kept = [torch.arange(size, device="cpu") for size in tensor.shape]
-    for axis, placement in enumerate(tensor.placements):
-        if hasattr(placement, "dim"):
-            along = placement.dim % tensor.ndim
-            line = kept[along].view([-1 if at == along else 1 for at in range(tensor.ndim)])
-            shards, _ = private.split_tensor.of(placement)(
-                line, tensor.device_mesh.size(axis), with_padding=False
-            )
-            kept[along] = shards[coordinate[axis]].reshape(-1)
-        elif not placement.is_replicate():
-            raise UnsupportedError(f"{label} is {placement!r}, which no file's values can fill")
-    is_box = all(bool((indices.diff() == 1).all()) for indices in kept)
-    if not is_box or tuple(map(len, kept)) != private.local_tensor.of(tensor).shape:
-        raise UnsupportedError(f"{label}: {tensor.placements} gives a rank no single block of it")
-    return tuple(slice(int(each[0]), int(each[-1]) + 1) if len(each) else slice(0) for each in kept)
 
 
 class MeshRanks:
@@ -138,7 +119,7 @@ class MeshRanks:
             if view is None:
                 raise UnsupportedError(f"{label} is not a plain dense tensor, as a DTensor needs")
             if sharded.device_mesh.get_coordinate() is not None:
-                own = narrow(view, _own_part(sharded, label))[0]
+                own = narrow(view, own_part(sharded, label))[0]
                 yield _Shard(checkpoint.name, name, private.local_tensor.of(sharded).detach(), own)
 
     def _share_out(

@@ -59,15 +59,13 @@ void diagnose_foreign_zip(const ZipArchive& archive) {
       fail(ErrorKind::unsupported,
            "this is a TorchScript archive of torch 1.1 or older, which torch no longer reads");
     }
-    const std::string_view below_root = member.key.substr(member.key.find('/') + 1);
-    if (below_root == "archive_format" || below_root == "serialized_exported_program.json") {
-      fail(ErrorKind::unsupported,
-           "this is a .pt2 archive of torch.export, which cannot be read yet; if you trust it, "
-           "torch.export.load reads it");
-    }
     if (member.key.starts_with("__macosx/") || member.key.ends_with('/')) continue;
     names.emplace_back(member.name);
     if (has_checkpoint_suffix(member.key)) checkpoints.emplace_back(member.name);
+  }
+  const auto is_array = [](const std::string& name) { return name.ends_with(".npy"); };
+  if (!names.empty() && std::ranges::all_of(names, is_array)) {
+    fail(ErrorKind::unsupported, "this is a NumPy .npz archive; read it with numpy.load");
   }
   if (!checkpoints.empty()) {
     fail(ErrorKind::unsupported, "this is a zip archive around a checkpoint; unzip it and load {}",

@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "formats/pt2/reader.h"
 #include "formats/torch_pickle.h"
 #include "formats/zip/archive.h"
 #include "formats/zip/diagnosis.h"
@@ -39,12 +40,13 @@ std::string find_root(const ZipArchive& archive) {
 
 class ZipReader {
  public:
-  ZipReader(Manifest& manifest, const Source& source, const OpenOptions& options)
+  ZipReader(Manifest& manifest, const ZipArchive& archive, const OpenOptions& options)
       : manifest_(manifest),
-        archive_(source),
+        archive_(archive),
         root_(find_root(archive_)),
         verify_(options.verify),
-        inflate_budget_(limits::kInflateFreeBytes + (limits::kInflateRatio * source.size())) {}
+        inflate_budget_(limits::kInflateFreeBytes +
+                        (limits::kInflateRatio * archive.source().size())) {}
 
   void run() {
     check_version();
@@ -191,7 +193,7 @@ class ZipReader {
   }
 
   Manifest& manifest_;
-  ZipArchive archive_;
+  const ZipArchive& archive_;
   std::string root_;
   std::string key_;  // Reused, to spare an allocation for each storage.
   bool verify_;
@@ -206,7 +208,18 @@ bool looks_like_zip(std::string_view head) {
 }
 
 void read_zip(const ReadContext& context) {
-  ZipReader(context.manifest, *context.source, context.options).run();
+  const ZipArchive archive(*context.source);
+  if (is_pt2(archive)) return read_pt2(context, archive);
+  ZipReader(context.manifest, archive, context.options).run();
+}
+
+void read_torch_save(Manifest& manifest, const Source& source, const OpenOptions& options) {
+  if (!looks_like_zip(read_range(source, 0, kZipSignature.size(), "an archive"))) {
+    corrupt("it is not an archive of torch.save");
+  }
+  const ZipArchive archive(source);
+  ZipReader(manifest, archive, options).run();
+  if (manifest.format != Format::zip) corrupt("it is TorchScript");
 }
 
 }  // namespace tensorlift

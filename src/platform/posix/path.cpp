@@ -35,6 +35,12 @@ std::vector<std::string> list_folder(const fs::path& folder) {
   return names;
 }
 
+void make_folder(const fs::path& folder) {
+  std::error_code failure;
+  fs::create_directory(folder, failure);
+  if (failure) fail_system(failure.value(), "cannot make the folder");
+}
+
 bool is_pipe(const fs::path& path) {
   std::error_code unreadable;
   return fs::is_fifo(path, unreadable);

@@ -80,6 +80,12 @@ std::vector<std::string> list_folder(const fs::path& folder) {
   return names;
 }
 
+void make_folder(const fs::path& folder) {
+  if (kind_of(folder) == PathKind::folder) return;
+  check_windows(CreateDirectoryW(extended_path(folder).c_str(), nullptr) != 0,
+                "cannot make the folder");
+}
+
 bool is_pipe(const fs::path& path) {
   const std::wstring name = extended_path(path);
   if (name.empty() || !names_a_pipe(name)) return false;

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from .._base.errors import Error
-from .._compat import private
+from ..._base.errors import Error
+from ..._compat import private
 
 _MOST_SLEEP_SECONDS = 0.02
 
