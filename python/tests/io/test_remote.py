@@ -12,6 +12,7 @@ from support import servers
 from support.assemble import WRITERS, flipped, saved
 from support.common import HANG_SECONDS, MIB, large_state, noise, run_forked, sample_state
 from support.compare import assert_same
+from support.dcp_files import halves, write_chunks
 
 import tensorlift
 
@@ -230,3 +231,33 @@ def test_what_is_no_usable_url(write):
         tensorlift.load("nonesuch://bucket/model.pt")
     with pytest.raises(tensorlift.ArgumentError, match="URL"):
         tensorlift.load(write(saved(1)), storage_options={"anon": True})
+
+
+def test_a_distributed_checkpoint(site):
+    want = noise(600, 700)
+    write_chunks(site.folder / "step", {"w": (want, halves(want, 1))})
+    assert_same(site.load(f"{site.base}/step/.metadata"), {"w": want})
+    assert_same(site.load(f"{site.base}/step"), {"w": want})
+
+
+def test_split_gguf_files(site):
+    from support.gguf_files import assert_same_bits, blocks, dequantised, write_gguf
+
+    tensors = {name: blocks("Q4_K", 512, 1024, seed=i) for i, name in enumerate("ab")}
+    write_gguf(site.folder / "m.gguf", tensors, split_max_tensors=1)
+    got = site.load(f"{site.base}/m-00001-of-00002.gguf")
+    assert_same_bits(got["b"], dequantised(site.folder / "m-00002-of-00002.gguf")["b"])
+    assert site.relay.requests < 20
+
+
+@only_http
+def test_the_command_through_python(site, tmp_path):
+    url, out = site.put(saved(sample_state())), tmp_path / "out.pt"
+
+    def run(*words):
+        command = [sys.executable, "-m", "tensorlift", *words, "--json"]
+        return json.loads(subprocess.check_output(command, timeout=HANG_SECONDS))
+
+    assert len(run("inspect", url)["tensors"]) == len(sample_state())
+    run("convert", url, out)
+    assert run("diff", out, url)["equal"] == len(sample_state())

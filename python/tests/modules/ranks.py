@@ -14,6 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import tensorlift
+from modules import rank_saves
 
 IS_OLD = torch.__version__ < "2.5"
 dtensor = importlib.import_module(f"torch.distributed.{'_tensor' if IS_OLD else 'tensor'}")
@@ -76,8 +77,10 @@ def check_layout(title, shard, form, dtype, is_real):
         is_real and parameter.detach().zero_()
     identities = list(map(id, module.parameters()))
     before = read_bytes()
-    tensorlift.load_into(module, FOLDER / form, dtype=dtype)
-    share = (read_bytes() - before) / (FOLDER / form).stat().st_size
+    path = FOLDER / form
+    tensorlift.load_into(module, path, dtype=dtype, key="model" if path.is_dir() else None)
+    files = path.iterdir() if path.is_dir() else [path]
+    share = (read_bytes() - before) / sum(file.stat().st_size for file in files)
     assert list(map(id, module.parameters())) == identities
     for name, tensor in module.state_dict().items():
         assert torch.equal(gathered(tensor), want[name].to(dtype or torch.float32)), (title, name)
@@ -119,4 +122,14 @@ for title, shard in all_layouts.items():
     check_layout(title, shard, "zip", None, is_real=True)
     share = check_layout(title, shard, "zip", None, is_real=False)
     (FOLDER / f"{title}.{distributed.get_rank()}.share").write_text(str(share))
+    rank_saves.check_torch_wrote(shard(model()), FOLDER / f"by {title}")
+    share = check_layout(title, shard, f"by {title}", None, is_real=False)
+    (FOLDER / f"{title}, distributed.{distributed.get_rank()}.share").write_text(str(share))
+    check_layout(title, shard, "by columns", torch.float16, is_real=False)
+    rank_saves.check_saves(shard(model()), want, FOLDER / f"saved {title}")
+rank_saves.check_failed_saves(all_layouts["columns"](model()), FOLDER / "saved columns")
+line = mesh_of(distributed.get_world_size())
+rank_saves.check_no_rank_holds_the_model(
+    lambda tensor: dtensor.distribute_tensor(tensor, line, [dtensor.Shard(1)]), FOLDER
+)
 distributed.destroy_process_group()
