@@ -37,13 +37,13 @@ class Error : public std::runtime_error {
   // This error with the file's name in front. An error that already names a file is unchanged.
   Error in_file(std::string_view file) const;
 
-  // This error with `subject` (a tensor, a record) in front.
+  // This error with `subject` (a tensor, a record) in front, but after the name of its file.
   Error about(std::string_view subject) const;
 
  private:
   ErrorKind kind_;
   int system_code_;
-  bool names_file_ = false;
+  std::size_t file_bytes_ = 0;  // Of the message's start, where that names a file.
 };
 
 }  // namespace tensorlift

@@ -15,13 +15,20 @@ std::string_view to_string(ErrorKind kind) {
 }
 
 Error Error::about(std::string_view subject) const {
-  if (names_file_) return *this;
-  return {kind_, fmt::format("{}: {}", subject, what()), system_code_};
+  const std::string_view message = what();
+  const std::string_view rest = message.substr(file_bytes_);
+  if (file_bytes_ != 0 && rest.starts_with(subject)) return *this;
+  Error named(kind_, fmt::format("{}{}: {}", message.substr(0, file_bytes_), subject, rest),
+              system_code_);
+  named.file_bytes_ = file_bytes_;
+  return named;
 }
 
 Error Error::in_file(std::string_view file) const {
-  Error named = about(printable_path(file));
-  named.names_file_ = true;
+  if (file_bytes_ != 0) return *this;
+  const std::string name = printable_path(file);
+  Error named = about(name);
+  named.file_bytes_ = name.size() + 2;
   return named;
 }
 

@@ -7,7 +7,7 @@ target_compile_options(tensorlift_fuzz_support PRIVATE -fno-sanitize=fuzzer-no-l
 target_link_libraries(tensorlift_fuzz_support
   PUBLIC tensorlift::tensorlift tensorlift_internal PRIVATE ZLIB::ZLIB)
 
-foreach(parser pickle zip legacy safetensors)
+foreach(parser pickle zip legacy safetensors gguf dcp zero pt2)
   add_executable(fuzz_${parser} fuzz_${parser}.cpp)
   target_link_libraries(fuzz_${parser} PRIVATE tensorlift_fuzz_support)
   target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)

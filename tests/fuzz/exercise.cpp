@@ -4,6 +4,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "api/access.h"
+#include "formats/open.h"
+#include "support/zip_writer.h"
 #include "tensorlift/tensorlift.h"
 
 namespace tensorlift::test {
@@ -51,32 +54,77 @@ void load(const Checkpoint& checkpoint, const LoadOptions& options) {
   allowing_errors([&] { std::ranges::for_each(checkpoint.load(options).tensors, check_bounds); });
 }
 
+std::shared_ptr<Source> source_of(std::string_view bytes, std::string_view name) {
+  return open_memory(std::as_bytes(std::span(bytes)), std::string(name));
+}
+
+void use(const Checkpoint& checkpoint) {
+  require(std::ranges::is_sorted(checkpoint.globals()), "globals are sorted");
+  const std::vector<TensorInfo> tensors = checkpoint.tensors();
+  if (checkpoint.data_bytes() > kMaxLoadedBytes) return;
+
+  LoadOptions options{.map_location = "cpu",
+                      .transfer = {.host_budget = kMinHostBudget, .threads = 1}};
+  allowing_errors([&] { checkpoint.verify(options.transfer); });
+  options.transfer.verify = false;
+  load(checkpoint, options);
+  if (tensors.empty()) return;
+  options.dtype = DType::float16;
+  options.keys = std::vector{tensors.back().name};
+  load(checkpoint, options);
+}
+
 }  // namespace
 
 Family family_of(std::string_view bytes) {
   if (bytes.starts_with("PK")) return Family::zip;
+  if (bytes.starts_with("GGUF")) return Family::gguf;
   return bytes.size() > 8 && bytes[8] == '{' ? Family::safetensors : Family::legacy;
 }
 
+// With checksums on, hardly any mutation would get as far as the pickle.
 void exercise(std::string_view bytes) {
-  allowing_errors([&] {
-    // With checksums on, hardly any mutation would get as far as the pickle.
-    const auto checkpoint = Checkpoint::open(
-        open_memory(std::as_bytes(std::span(bytes)), std::string(kName)), {.verify = false});
-    require(std::ranges::is_sorted(checkpoint.globals()), "globals are sorted");
-    const std::vector<TensorInfo> tensors = checkpoint.tensors();
-    if (checkpoint.data_bytes() > kMaxLoadedBytes) return;
+  allowing_errors([&] { use(Checkpoint::open(source_of(bytes, kName), {.verify = false})); });
+}
 
-    LoadOptions options{.map_location = "cpu",
-                        .transfer = {.host_budget = kMinHostBudget, .threads = 1}};
-    allowing_errors([&] { checkpoint.verify(options.transfer); });
-    options.transfer.verify = false;
-    load(checkpoint, options);
-    if (tensors.empty()) return;
-    options.dtype = DType::float16;
-    options.keys = std::vector{tensors.back().name};
-    load(checkpoint, options);
-  });
+std::string archive_around(std::string_view pickle) {
+  constexpr std::size_t kStorageBytes = 48;
+  std::vector<Member> members = {{"a/data.pkl", std::string(pickle)}, {"a/version", "3\n"}};
+  for (const char key : std::string_view("01234567")) {
+    members.push_back({std::string("a/data/") + key, std::string(kStorageBytes, '\0')});
+  }
+  return write_zip(members);
+}
+
+Folder unpack(std::string_view bytes) {
+  const auto take = [&bytes] {
+    constexpr std::string_view kMark = "\n--8<--\n";  // As in make_seeds.py.
+    const std::string_view part = bytes.substr(0, bytes.find(kMark));
+    bytes.remove_prefix(std::min(bytes.size(), part.size() + kMark.size()));
+    return std::string(part);
+  };
+  Folder folder;
+  while (!bytes.empty()) {
+    std::string& contents = folder[take()];
+    contents = take();
+  }
+  return folder;
+}
+
+void exercise(const Folder& folder, const std::string& name) {
+  const OpenSibling open = [&](const std::string& sibling) -> std::shared_ptr<Source> {
+    const auto file = folder.find(sibling);
+    if (file == folder.end()) return nullptr;
+    return source_of(file->second, std::string(kName) + "/" + sibling);
+  };
+  if (!folder.contains(name)) return;
+  for (const bool packed : {false, true}) {
+    if (packed && family_of(folder.at(name)) != Family::gguf) return;
+    allowing_errors([&] {
+      use(CheckpointAccess::of(
+          open_manifest(open(name), open, {.verify = false, .packed = packed}, true)));
+    });
+  }
 }
 
 }  // namespace tensorlift::test

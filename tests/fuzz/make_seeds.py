@@ -6,18 +6,20 @@ import io
 import pickle
 import struct
 import tarfile
+import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
+from support import dcp_files, gguf_files, zero_files
 from torch.jit._script import script
 from torch.jit._serialization import save as save_script
 
-# fuzz_pickle.cpp surrounds its input with records of this size.
+# exercise.cpp surrounds a pickle with records of this size.
 STORAGE_BYTES = 48
 
 Seed = tuple[str, str, bytes]
@@ -141,12 +143,74 @@ def seeds() -> Iterator[Seed]:
     yield "safetensors", "shapes", safetensors.torch.save(shapes)
 
 
+def packed(files: dict[str, bytes]) -> bytes:
+    """As `unpack` in exercise.cpp takes them."""
+    parts = [part for name, data in files.items() for part in (name.encode(), data)]
+    return b"\n--8<--\n".join(parts)
+
+
+def written(write: Callable[[Path], object]) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder))
+        return packed({path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())})
+
+
+def gguf_seeds() -> Iterator[Seed]:
+    def add_keys(writer):
+        writer.add_array("comfy.gguf.orig_shape.w", [16, 16])
+        writer.add_array("tokens", ["a", '"\n'])
+        writer.add_array("nested", [[0.5], [1.0]])
+        writer.add_custom_alignment(8)
+
+    def write(tensors, **options):
+        return written(lambda f: gguf_files.write_gguf(f / "m.gguf", tensors, add_keys, **options))
+
+    for name in (*gguf_files.BLOCK_TYPES, "BF16", "TQ1_0"):
+        yield "gguf", name, write({"w": gguf_files.blocks(name, 1, 256)})
+    plain = {kind: np.ones((2, 3), kind) for kind in ("f2", "f4", "i8")}
+    yield "gguf", "split", write(plain, split_max_tensors=2)
+    yield "gguf", "big_endian", write(plain, endianess=gguf_files.gguf.GGUFEndian.BIG)
+
+
+def dcp_seeds() -> Iterator[Seed]:
+    matrix = vector().view(3, 4)
+    state = {"a": {"w": matrix.t(), "list": [vector()[0], "text"]}}
+    yield "dcp", "nested", written(lambda folder: dcp_files.save_dcp(state, folder))
+    form = {"serialization_format": dcp_files.dcp.filesystem.SerializationFormat.SAFETENSORS}
+    yield "dcp", "safetensors", written(lambda folder: dcp_files.save_dcp(state, folder, **form))
+    for axis in (0, 1):
+        tensors = {"w": (matrix, dcp_files.halves(matrix, axis))}
+        data = written(lambda folder, tensors=tensors: dcp_files.write_chunks(folder, tensors))
+        yield "dcp", f"axis_{axis}", data
+    yield "dcp", "of_rank", data.replace(b".metadata\n", b"__0.metadata\n")
+
+
+def zero_seeds() -> Iterator[Seed]:
+    """Each rank's share of anything has the size of STORAGE_BYTES."""
+    for stage in (2, 3):
+        for ranks in (1, 2):
+            groups = [{"a": torch.ones(ranks, 8), "b": torch.ones(4 * ranks)}]
+            frozen = {"frozen": torch.ones(12 * ranks if stage == 3 else 12)}
+            buffers = {"mean": vector(torch.float16)}
+            files = zero_files.zero_contents(stage, ranks, groups, buffers, frozen, {"c": "a"})
+            pickles = {name: members(saved(value))["data.pkl"] for name, value in files.items()}
+            yield "zero", f"stage_{stage}_on_{ranks}", packed(pickles)
+
+
+def pt2_seeds() -> Iterator[Seed]:
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(torch.nn.Linear(3, 4), (torch.ones(3),)), file)
+    records = {f"a/{name}": data for name, data in members(file.getvalue()).items()}
+    yield "pt2", "listed", packed({k: data for k, data in records.items() if "/weights/" in k})
+    yield "pt2", "pickled", packed({"a/data/weights/model.pt": saved({"w": vector()})})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="gets one folder for each fuzzer")
     out = parser.parse_args().out
     warnings.simplefilter("ignore")  # Several of these kinds are deprecated or in beta.
-    for fuzzer, name, data in seeds():
+    for fuzzer, name, data in (*seeds(), *gguf_seeds(), *dcp_seeds(), *zero_seeds(), *pt2_seeds()):
         (out / fuzzer).mkdir(parents=True, exist_ok=True)
         (out / fuzzer / name).write_bytes(data)
 

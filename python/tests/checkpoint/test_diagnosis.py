@@ -6,6 +6,7 @@ import re
 import struct
 import zipfile
 
+import numpy as np
 import pytest
 import torch
 from support.assemble import (
@@ -217,3 +218,11 @@ def test_a_file_saved_without_checksums(write):
     for header in re.finditer(b"PK\1\2", bytes(data)):
         data[header.start() + 16 : header.start() + 20] = bytes(4)
     assert_same(tensorlift.load(write(data)), sample_state())
+
+
+def test_onnx_and_npz_are_named(write, tmp_path):
+    model = b"\x08\x08\x12\x07pytorch\x1a\x052.4.1:\x00B\x02\x10\x11"
+    assert "onnx model" in diagnosis(write(model), tensorlift.UnsupportedError)
+    for save in (np.savez, np.savez_compressed):
+        save(tmp_path / "arrays.npz", w=np.ones(3))
+        assert "numpy.load" in diagnosis(tmp_path / "arrays.npz", tensorlift.UnsupportedError)

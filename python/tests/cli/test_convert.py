@@ -43,7 +43,7 @@ def test_every_format_with_no_python_in_reach(write, out, form):
     report = cli_json("convert", path, out, "--host-budget", "256KiB", env={})
     assert_holds(out, state)
     size = sum(values.nbytes for values in state.values())
-    assert report == {"files": [str(out)], "tensors": len(state), "bytes": size}
+    assert report == {"files": [str(out)], "tensors": len(state), "bytes": size, "copied": []}
 
 
 def test_torchscript(write, out):

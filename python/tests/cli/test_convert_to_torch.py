@@ -62,7 +62,7 @@ def test_values_and_ties_are_kept(write, tmp_path, legacy, protocol):
 
 def test_the_pickle_is_not_run(write, tmp_path):
     planted = call("os.mkdir", str(tmp_path / "ran"))
-    data = zip_file({"w": tensor(storage("0", 1), (1,)), "x": planted}, {"0": bytes(4)})
+    data = zip_file({"w": tensor(storage("0", 1), (1,)), "x": planted}, [torch.zeros(1)])
     run_cli("convert", write(data), tmp_path / "out.pt")
     assert "os.mkdir" in cli_json("inspect", tmp_path / "out.pt")["globals"]
     run_cli("convert", write(data), tmp_path / "out.pt", "--drop", "x")

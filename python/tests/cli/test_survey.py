@@ -32,12 +32,7 @@ def test_inspect_gives_values_and_totals(write):
         "ema": 2,
         "model": 17,
     }
-    assert report["values"] == {
-        "epoch": 3,
-        "config.name": "x\x1b[2J",
-        "config.sizes": [1, 2],
-        "args.lr": 0.5,
-    }
+    assert report["values"] == {"epoch": 3, "config": state["config"], "args": {"lr": 0.5}}
     text = run_cli("inspect", path)[0]
     assert '"epoch" = 3' in text
     assert "\x1b" not in text

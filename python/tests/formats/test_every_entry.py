@@ -63,6 +63,7 @@ def test_on_the_cpu(store, state, tmp_path):
     run_cli("diff", source, tmp_path / "plain.pt")
 
 
+@pytest.mark.kinds("storage", "opaque", "directml")
 def test_on_a_device(store, state, device, tmp_path):
     check_ways_in(store(state), state, device, tmp_path / "plain.pt")
 

@@ -56,15 +56,15 @@ def test_a_slice_of_rows_reads_only_their_blocks(path):
         assert 0 <= read_bytes() - before - 100 * 4 * 144 < 4096
 
 
-@pytest.mark.parametrize("kind", [each for each in Type if each.name != "Q8_1"], ids=str)
-def test_packed_gives_the_bytes_and_their_type(path, kind):
-    data, _ = blocks(kind.name, 3, 512)
-    write_gguf(path, {"w": (data, kind)})
+@pytest.mark.parametrize("stored", [each for each in Type if each.name != "Q8_1"], ids=str)
+def test_packed_gives_the_bytes_and_their_type(path, stored):
+    data, _ = blocks(stored.name, 3, 512)
+    write_gguf(path, {"w": (data, stored)})
     got = tensorlift.load(path, packed=True)["w"]
     assert np.array_equal(got.view(torch.uint8).numpy(), data)
-    assert (got.dtype == torch.uint8) == (gguf.GGML_QUANT_SIZES[kind][0] > 1)
+    assert (got.dtype == torch.uint8) == (gguf.GGML_QUANT_SIZES[stored][0] > 1)
     with tensorlift.safe_open(path, "numpy", packed=True) as file:
-        assert file.get_stored_type("w") == kind.name
+        assert file.get_stored_type("w") == stored.name
 
 
 @pytest.mark.parametrize("name", ["IQ2_XXS", "TQ1_0", "NVFP4"])
@@ -76,7 +76,7 @@ def test_another_type_is_refused_by_name(path, name):
 
 def test_integers_and_float64_stay_as_they_are(path):
     arrays = {
-        kind: np.arange(6, dtype=kind).reshape(2, 3) for kind in ("i1", "i2", "i4", "i8", "f8")
+        stored: np.arange(6, dtype=stored).reshape(2, 3) for stored in ("i1", "i2", "i4", "i8", "f8")
     }
     got = tensorlift.load(write_gguf(path, arrays))
     assert_same(got, {name: torch.tensor(each) for name, each in arrays.items()})
@@ -98,7 +98,7 @@ def add_keys(writer):
 @pytest.mark.parametrize("order", list(gguf.GGUFEndian), ids=str)
 def test_metadata_and_plain_types_in_either_byte_order(path, order):
     values = np.arange(6).reshape(2, 3)
-    tensors = {kind: values.astype(kind) for kind in ("f4", "f2")}
+    tensors = {stored: values.astype(stored) for stored in ("f4", "f2")}
     write_gguf(path, tensors, add_keys, endianess=order)
     fields = gguf.GGUFReader(path).fields.items()
     want = {key: field.contents() for key, field in fields if not key.startswith("GGUF.")}
@@ -164,8 +164,8 @@ def test_every_truncation_is_an_error(path):
 
 def handmade(*tensors, keys=(0, b""), version=3):
     listed = b"".join(
-        struct.pack(f"<Q1sI{len(shape)}QIQ", 1, name, len(shape), *shape, kind, offset)
-        for name, shape, kind, offset in tensors
+        struct.pack(f"<Q1sI{len(shape)}QIQ", 1, name, len(shape), *shape, stored, offset)
+        for name, shape, stored, offset in tensors
     )
     head = struct.pack("<4sIQQ", b"GGUF", version, len(tensors), keys[0])
     return head + keys[1] + listed + bytes(4096)
@@ -175,7 +175,7 @@ NESTED = struct.pack("<Q1sI", 1, b"k", 9) + struct.pack("<IQ", 9, 1) * 100
 
 
 @pytest.mark.parametrize(
-    ("data", "kind", "words"),
+    ("data", "error", "words"),
     [
         (handmade((b"a", [16], 0, 0), (b"b", [8], 0, 32)), "Corrupt", '"b" overlaps "a"'),
         (handmade((b"a", [8], 0, 0), (b"a", [8], 0, 32)), "Corrupt", '"a": it is listed twice'),
@@ -189,8 +189,8 @@ NESTED = struct.pack("<Q1sI", 1, b"k", 9) + struct.pack("<IQ", 9, 1) * 100
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
-def test_a_bad_header(write, data, kind, words):
-    assert words in diagnosis(write(data, "model.gguf"), getattr(tensorlift, f"{kind}Error"))
+def test_a_bad_header(write, data, error, words):
+    assert words in diagnosis(write(data, "model.gguf"), getattr(tensorlift, f"{error}Error"))
 
 
 def test_the_command_converts_it(path, tmp_path):

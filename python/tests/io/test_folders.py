@@ -125,29 +125,31 @@ def test_a_variant_of_a_file_is_an_error(write):
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.mark.parametrize("sizes", [[3], [3, 3, 3], [3, 500]], ids=["one", "alike", "unlike"])
-def test_a_distributed_checkpoint_is_named(tmp_path, sizes):
+def test_a_piece_of_a_distributed_checkpoint_is_named(tmp_path, sizes):
     folder = tmp_path / "saved"
     dcp.save({f"w{at}": torch.ones(size) for at, size in enumerate(sizes)}, checkpoint_id=folder)
     torch.save({"iteration": 5}, folder / "common.pt")
     piece = folder / "__0_0.distcp"
-    for path in (folder, folder / ".metadata", piece):
-        assert "distributed" in diagnosis(path, tensorlift.UnsupportedError)
+    assert len(tensorlift.load(folder)) == len(sizes)
+    assert "distributed" in diagnosis(piece, tensorlift.UnsupportedError)
+    (folder / ".metadata").unlink()
+    assert "without its .metadata" in diagnosis(folder)
     if len(sizes) > 1:
         with pytest.raises(tensorlift.UnsupportedError, match="distributed"):
             tensorlift.load(io.BytesIO(piece.read_bytes()))
 
 
-def test_a_deepspeed_checkpoint_is_named(fill):
+def test_a_deepspeed_checkpoint_without_its_weights(fill):
     folder = fill("zero_pp_rank_0_mp_rank_00_model_states.pt")
-    assert "deepspeed" in diagnosis(folder, tensorlift.UnsupportedError)
+    assert "optim_states.pt are missing" in diagnosis(folder)
 
 
 @pytest.mark.parametrize("mark", ["m/archive_format", "serialized_exported_program.json"])
-def test_an_exported_program_is_named(tmp_path, mark):
+def test_an_exported_program_without_weights(tmp_path, mark):
     with zipfile.ZipFile(tmp_path / "m.pt2", "w") as archive:
         archive.writestr("m/data/sample_inputs/model.pt", saved(torch.ones(1)))
         archive.writestr(mark, "pt2")
     for path in (tmp_path / "m.pt2", tmp_path):
         message = diagnosis(path, tensorlift.UnsupportedError)
-        assert "torch.export" in message
+        assert "lists no weights" in message
         assert "sample_inputs" not in message
