@@ -76,7 +76,8 @@ def test_another_type_is_refused_by_name(path, name):
 
 def test_integers_and_float64_stay_as_they_are(path):
     arrays = {
-        stored: np.arange(6, dtype=stored).reshape(2, 3) for stored in ("i1", "i2", "i4", "i8", "f8")
+        stored: np.arange(6, dtype=stored).reshape(2, 3)
+        for stored in ("i1", "i2", "i4", "i8", "f8")
     }
     got = tensorlift.load(write_gguf(path, arrays))
     assert_same(got, {name: torch.tensor(each) for name, each in arrays.items()})

@@ -19,9 +19,9 @@ def blocks(name, *shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, byte_shape, np.uint8), Type[name]
 
 
-def write_gguf(path, tensors, add_keys=lambda _: None, **options):
+def write_gguf(path, tensors, add_keys=lambda _: None, arch="llama", **options):
     """`tensors` has arrays, or pairs of bytes and their type."""
-    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer = gguf.GGUFWriter(path, arch, **options)
     add_keys(writer)
     for name, value in tensors.items():
         data, kind = value if isinstance(value, tuple) else (value, None)
