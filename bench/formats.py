@@ -39,8 +39,14 @@ COMMAND = Path(sysconfig.get_path("scripts"), "tensorlift")
 Row = tuple[str, float, float, int]
 
 
-def race(repeats: int, size_bytes: int, *runners: Callable[[], Any]) -> list[float]:
+def race(
+    repeats: int,
+    size_bytes: int,
+    *runners: Callable[[], Any],
+    tidy: Callable[[], Any] = lambda: None,
+) -> list[float]:
     def seconds_for(run: Callable[[], Any]) -> float:
+        tidy()
         if machine.has_balloon():
             machine.recycle_memory(size_bytes)
         start = time.perf_counter()
@@ -134,10 +140,19 @@ def time_joining(folder: Path, scale: float, repeats: int) -> tuple[Row, int]:
     def theirs() -> None:
         dcp_to_torch_save(folder / "step", folder / "theirs.pt")
 
+    def tidy() -> None:
+        for path in folder.glob("*.pt"):
+            path.unlink()
+        os.sync()
+
+    def check() -> None:
+        got, want = (torch.load(folder / name, mmap=True) for name in ("ours.pt", "theirs.pt"))
+        require(all(got["model"][k].equal(v) for k, v in want["model"].items()), "the conversion")
+
     peak_bytes = peak_bytes_of(command)
-    seconds = race(repeats, 1024 * rows * WIDTH, ours, theirs)
-    got, want = (torch.load(folder / name, mmap=True) for name in ("ours.pt", "theirs.pt"))
-    require(all(got["model"][k].equal(v) for k, v in want["model"].items()), "the conversion")
+    theirs()
+    check()
+    seconds = race(repeats, 1024 * rows * WIDTH, ours, theirs, tidy=tidy)
     return (
         f"Joining {512 * rows * WIDTH // MIB:,} MiB from {RANKS} ranks",
         *seconds,

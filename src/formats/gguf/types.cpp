@@ -154,11 +154,17 @@ void q45_k(const Byte* block, float* out) {
   const float step = half_at(block);
   const float least = half_at(block + 2);
   const Byte* const six = block + 4;
+  std::array<int, 8> times{};
+  std::array<int, 8> below{};
+  for (std::size_t i = 0; i < 4; ++i) {
+    times.at(i) = six[i] & 63;
+    below.at(i) = six[i + 4] & 63;
+    times.at(i + 4) = (six[i + 8] & 15) | (six[i] >> 6 << 4);
+    below.at(i + 4) = (six[i + 8] >> 4) | (six[i + 4] >> 6 << 4);
+  }
   for (std::size_t i = 0; i < 8; ++i) {
-    const int times = i < 4 ? six[i] & 63 : (six[i + 4] & 15) | (six[i - 4] >> 6 << 4);
-    const int below = i < 4 ? six[i + 4] & 63 : (six[i + 4] >> 4) | (six[i] >> 6 << 4);
-    scale_and_add<32>(&codes.at(32 * i), step * static_cast<float>(times),
-                      -(least * static_cast<float>(below)), out + (32 * i));
+    scale_and_add<32>(&codes.at(32 * i), step * static_cast<float>(times.at(i)),
+                      -(least * static_cast<float>(below.at(i))), out + (32 * i));
   }
 }
 

@@ -20,6 +20,9 @@ bool give_name(const Descriptor& /*nameless*/, const std::filesystem::path& /*pa
   return false;
 }
 
+void start_flush(const Descriptor& /*file*/, std::uint64_t /*offset*/,
+                 std::uint64_t /*size_bytes*/) {}
+
 // Not every system has posix_fallocate, and a file system that copies on write cannot keep its
 // promise. So this only looks whether there is room now, and for what earlier calls were given.
 int claim_room(const Descriptor& file, std::uint64_t offset, std::uint64_t size_bytes) {

@@ -34,6 +34,12 @@ bool flush_to_disk(const Descriptor& file) {
   return fsync(file.number()) == 0;
 }
 
+// A failure is kept for fsync to report.
+void start_flush(const Descriptor& file, std::uint64_t offset, std::uint64_t size_bytes) {
+  sync_file_range(file.number(), static_cast<off_t>(offset), static_cast<off_t>(size_bytes),
+                  SYNC_FILE_RANGE_WRITE);
+}
+
 int claim_room(const Descriptor& file, std::uint64_t offset, std::uint64_t size_bytes) {
   int code = EINTR;
   while (code == EINTR) {

@@ -91,6 +91,15 @@ class Replacement final : public DescriptorFile {
     }
   }
 
+  // The disk works while the rest is written, so that little is left for `flush` to wait for.
+  void write_at(std::uint64_t offset, std::span<const std::byte> bytes) const override {
+    constexpr std::uint64_t kStepBytes = std::uint64_t{16} << 20;
+    DescriptorFile::write_at(offset, bytes);
+    const std::uint64_t begin = round_down(offset, kStepBytes);
+    const std::uint64_t end = round_down(offset + bytes.size(), kStepBytes);
+    if (begin < end) start_flush(file, begin, end - begin);
+  }
+
   void flush() override {
     if (!file.valid()) return;
     naming_file(name, [this] { check(flush_to_disk(file), "cannot write the file"); });

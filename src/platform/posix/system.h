@@ -45,6 +45,9 @@ Descriptor create_nameless(const std::filesystem::path& folder, mode_t mode);
 bool give_name(const Descriptor& nameless, const std::filesystem::path& path);
 bool flush_to_disk(const Descriptor& file);
 
+// Sets the disk to work on a range, where the system can, and does not wait for it.
+void start_flush(const Descriptor& file, std::uint64_t offset, std::uint64_t size_bytes);
+
 // Makes sure, as far as the system can, that a range can be written. Returns zero, or an errno.
 int claim_room(const Descriptor& file, std::uint64_t offset, std::uint64_t size_bytes);
 
