@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/bytes.h"
 #include "base/fail.h"
 #include "platform/posix/descriptor.h"
 #include "platform/posix/system.h"
