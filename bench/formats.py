@@ -128,7 +128,7 @@ def peak_bytes_of(command: list[Any]) -> int:
     return peak << 10
 
 
-def time_joining(folder: Path, scale: float, repeats: int) -> tuple[Row, int]:
+def time_joining(folder: Path, scale: float, repeats: int) -> tuple[list[Row], int]:
     rows = max(1, int(WIDTH // RANKS * scale))
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(write_share, (folder, rows), RANKS)
@@ -139,6 +139,11 @@ def time_joining(folder: Path, scale: float, repeats: int) -> tuple[Row, int]:
 
     def theirs() -> None:
         dcp_to_torch_save(folder / "step", folder / "theirs.pt")
+
+    def theirs_durably() -> None:
+        theirs()
+        with (folder / "theirs.pt").open("rb") as file:
+            os.fsync(file.fileno())
 
     def tidy() -> None:
         for path in folder.glob("*.pt"):
@@ -152,12 +157,11 @@ def time_joining(folder: Path, scale: float, repeats: int) -> tuple[Row, int]:
     peak_bytes = peak_bytes_of(command)
     theirs()
     check()
-    seconds = race(repeats, 1024 * rows * WIDTH, ours, theirs, tidy=tidy)
-    return (
-        f"Joining {512 * rows * WIDTH // MIB:,} MiB from {RANKS} ranks",
-        *seconds,
-        3,
-    ), peak_bytes
+    own, plain, durable = race(
+        repeats, 1024 * rows * WIDTH, ours, theirs, theirs_durably, tidy=tidy
+    )
+    work = f"Joining {512 * rows * WIDTH // MIB:,} MiB from {RANKS} ranks"
+    return [(work, own, plain, 3), (f"{work}, both flushed", own, durable, 3)], peak_bytes
 
 
 def gguf_rows(folder: Path, scale: float, repeats: int) -> Iterator[Row]:
@@ -182,8 +186,8 @@ def main() -> None:
         if args.only != "distributed":
             rows += gguf_rows(Path(folder), args.scale, args.repeats)
         if args.only != "gguf":
-            row, peak_bytes = time_joining(Path(folder), args.scale, args.repeats)
-            rows.append(row)
+            joins, peak_bytes = time_joining(Path(folder), args.scale, args.repeats)
+            rows += joins
             others.append(targets.verdict_of("Joining: MiB of RSS", peak_bytes / MIB, "under", 96))
     verdicts = [
         targets.verdict_of(f"{work}: times faster", theirs / ours, "at least", wanted)
