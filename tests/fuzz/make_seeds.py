@@ -156,13 +156,13 @@ def written(write: Callable[[Path], object]) -> bytes:
 
 
 def gguf_seeds() -> Iterator[Seed]:
-    def add_keys(writer):
+    def add_keys(writer: gguf_files.gguf.GGUFWriter) -> None:
         writer.add_array("comfy.gguf.orig_shape.w", [16, 16])
         writer.add_array("tokens", ["a", '"\n'])
         writer.add_array("nested", [[0.5], [1.0]])
         writer.add_custom_alignment(8)
 
-    def write(tensors, **options):
+    def write(tensors: dict[str, object], **options: object) -> bytes:
         return written(lambda f: gguf_files.write_gguf(f / "m.gguf", tensors, add_keys, **options))
 
     for name in (*gguf_files.BLOCK_TYPES, "BF16", "TQ1_0"):

@@ -1,4 +1,4 @@
-"""Trains for a step with each stage of ZeRO, and saves. Under torchrun: deepspeed_ranks.py FOLDER."""
+"""Trains a step with each stage of ZeRO, and saves. Under torchrun: deepspeed_ranks.py FOLDER."""
 
 import itertools
 import sys

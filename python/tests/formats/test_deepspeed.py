@@ -16,7 +16,8 @@ def test_every_stage(tmp_path, ranks):
     from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
     torchrun(ranks, "formats.deepspeed_ranks", tmp_path)
-    assert len(folders := sorted(tmp_path.iterdir())) == 6
+    folders = sorted(tmp_path.iterdir())
+    assert len(folders) == 6
     for folder in folders:
         got, want = tensorlift.load(folder), get_fp32_state_dict_from_zero_checkpoint(folder)
         assert list(got) == list(want), folder.name

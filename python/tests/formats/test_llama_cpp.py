@@ -55,5 +55,6 @@ def test_every_type(original, name):
 def test_split_files(original, tmp_path):
     split = ["llama-gguf-split", "--split-max-tensors", "60", original, tmp_path / "gpt2"]
     subprocess.run(split, check=True)
-    assert len(files := sorted(tmp_path.iterdir())) == 3
+    files = sorted(tmp_path.iterdir())
+    assert len(files) == 3
     check(tmp_path, files)

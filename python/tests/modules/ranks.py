@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from modules import rank_saves
 from support.assemble import WRITERS, flipped
 from support.common import read_bytes
 from torch import distributed, nn
@@ -14,7 +15,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import tensorlift
-from modules import rank_saves
 
 IS_OLD = torch.__version__ < "2.5"
 dtensor = importlib.import_module(f"torch.distributed.{'_tensor' if IS_OLD else 'tensor'}")

@@ -519,9 +519,10 @@ def test_an_interrupt_at_the_end_of_a_mode_leaves_autograd_on(path, monkeypatch)
         raise KeyboardInterrupt
 
     model, _ = streamed(path, layers=1)
-    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt) as caught:
+    with monkeypatch.context() as patches:
         patches.setattr(torch.inference_mode, "__exit__", interrupted)
-        model(X)
+        with pytest.raises(KeyboardInterrupt) as caught:
+            model(X)
     settle()
     del caught
     gc.collect()

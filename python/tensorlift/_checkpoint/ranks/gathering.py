@@ -129,6 +129,7 @@ class Gathering:
                 for rank, box, common in parts
             ]
 
+        whole: torch.Tensor
         (whole, buffers), _ = self._together(prepare, _DONE)
         for (rank, _, _), buffer in zip(parts, buffers, strict=True):
             as_bytes = buffer.view(-1).view(torch.uint8)  # gloo lacks several dtypes.
