@@ -18,10 +18,11 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from .._compat import private
 from .._compat.lookup import require
 from .._compat.queries import may_have_mode
-from . import device_names, file_backed, ownership, scratch_tensors, state
+from . import file_backed, ownership, scratch_tensors, state
 from .edits import Edits
 
 _EMPTY: Callable[..., torch.Tensor] = torch.empty
+_WRAPPERS = f"{__package__}."  # Other parts of the patch wrap the same functions.
 
 
 class _Shared(NamedTuple):
@@ -69,7 +70,7 @@ def _on_parameter(_module: torch.nn.Module, _name: str, parameter: torch.nn.Para
 
 
 def _is_constructor(frame: FrameType | None) -> bool:
-    while frame is not None and frame.f_globals.get("__name__") == device_names.__name__:
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_WRAPPERS):
         frame = frame.f_back
     if frame is None or frame.f_code.co_name != "__init__" or not frame.f_code.co_argcount:
         return False
