@@ -3,7 +3,6 @@
 import io
 import os
 import pickle
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -26,7 +25,8 @@ from .._transfer.in_pieces import InPieces
 from .._transfer.lazy import Lazy
 from .._transfer.storage_groups import StorageGroup
 from .._transfer.tensors import copy_in_pieces, is_plain
-from .ranks.gathering import Gathering, find_dtensors
+from .ranks.finding import find_dtensors
+from .ranks.gathering import Gathering
 from .shards import size_of, split
 
 
@@ -110,11 +110,9 @@ def save(
                 whole.write(file, budget, meter, commits=True)
 
     with releasing_on_error():
-        if "torch.distributed.tensor" in sys.modules or "torch.distributed._tensor" in sys.modules:
-            named = find_dtensors(obj)
-            if named and (gathering := Gathering(named, budget)).is_for_one_path(path):
-                return gathering.run(write)
-        write({})
+        named = find_dtensors(obj, pickle_module, pickle_protocol)
+        if not (named and Gathering(named, budget).run(path, write)):
+            write({})
 
 
 class _Contents(NamedTuple):

@@ -10,6 +10,7 @@ import torch
 from .._base.errors import ArgumentError, UnsupportedError
 from .._base.strides import Geometry
 from .._compat import private
+from .._compat.queries import is_dtensor
 from .._devices.dtypes import ALLOCATED_DTYPES, core_dtype
 from .._devices.routes import HOST, route_for
 from .._transfer.in_pieces import InPieces
@@ -96,6 +97,10 @@ class _Collector:
         """torch would copy a tensor without storage to RAM, and keep it there until the end."""
         if (pieces := self._in_pieces.get(id(tensor))) is not None:
             return self._rebuild(pieces, tensor.dtype, HOST.geometry(pieces.twin), False)
+        if self._in_pieces and is_dtensor(tensor):
+            raise UnsupportedError(
+                "an object makes a new DTensor each time that it is pickled; save its state instead"
+            )
         if not isinstance(tensor, torch.Tensor) or isinstance(tensor, torch.nn.Parameter):
             return NotImplemented  # A Parameter pickles its data as a tensor, which comes here.
         if isinstance(tensor, Lazy):

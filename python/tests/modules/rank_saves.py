@@ -1,6 +1,9 @@
 """What ranks.py checks of the checkpoints that several ranks write."""
 
+import argparse
 import os
+import signal
+from unittest import mock
 
 import pytest
 import safetensors.torch
@@ -42,6 +45,27 @@ def check_saves(module, want, folder):
         assert_same(sorted(got.items()), sorted(want.items()), exact=False)
 
 
+def check_ranks_that_differ(module, want, folder):
+    state, rank, path = module.state_dict(), distributed.get_rank(), folder / "differ.pt"
+    spelled = os.path.relpath(path) if rank else path
+    held = argparse.Namespace(state=state)
+    tensorlift.save(held, spelled, host_budget=MIB // 4 if rank else 4 * MIB)
+    got = torch_load(path).state
+    want = {name: each.clone() for name, each in want.items()}
+    assert_same(sorted(got.items()), sorted(want.items()), exact=False)
+    if distributed.get_world_size() > 2:
+        with pytest.raises(tensorlift.ArgumentError, match="some ranks give the same path"):
+            tensorlift.save(state, folder / f"{min(rank, 1)}.pt")
+
+
+class Doubling:
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __getstate__(self):
+        return {"tensor": self.tensor * 2}
+
+
 def check_failed_saves(module, folder):
     state, rank, path = module.state_dict(), distributed.get_rank(), folder / "kept.pt"
     tensorlift.save(state, path)
@@ -57,6 +81,20 @@ def check_failed_saves(module, folder):
         tensorlift.save(state, folder / "absent" / "model.pt")
     with pytest.raises(tensorlift.ArgumentError, match=r'disagree on tensor "extra"'):
         tensorlift.save(state | ({"extra": state["0.weight"] * 2} if rank else {}), path)
+    with pytest.raises(tensorlift.Error, match="makes a new DTensor"):
+        tensorlift.save(Doubling(state["0.weight"]), path)
+
+    def interrupted_send(*arguments, send=distributed.send):
+        if rank == 1:
+            signal.raise_signal(signal.SIGINT)
+        send(*arguments)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with (
+        mock.patch.object(distributed, "send", interrupted_send),
+        pytest.raises(KeyboardInterrupt if rank == 1 else tensorlift.Error),
+    ):
+        tensorlift.save(state, path)
     assert (path.read_bytes(), sorted(os.listdir(folder))) == before
     distributed.barrier()
     tensorlift.save(state, folder / f"own{rank}.pt")

@@ -3,41 +3,31 @@
 import functools
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 
 from ..._base.errors import ArgumentError, Error, tensor_label
+from ..._base.interpreter import uninterrupted
 from ..._compat import private
-from ..._compat.queries import is_dtensor
 from ..._transfer.in_pieces import InPieces
 from .exchange import gather
 from .parts import own_part
 
 Box: TypeAlias = tuple[tuple[int, int], ...]  # A start and a stop for each axis.
+Result = TypeVar("Result")
 
 _DONE = -1
 
 
-def find_dtensors(obj: Any) -> list[tuple[str, Any]]:
-    """Each once, with its name."""
-    found, seen, stack = [], {}, [("", obj)]
-    while stack:
-        name, value = stack.pop()
-        if id(value) in seen or not isinstance(value, torch.Tensor | Mapping | list | tuple):
-            continue
-        seen[id(value)] = value
-        if not isinstance(value, torch.Tensor):
-            items = list(value.items() if isinstance(value, Mapping) else enumerate(value))
-            stack += [(f"{name}.{key}" if name else str(key), item) for key, item in items[::-1]]
-        elif is_dtensor(value):
-            found.append((name, value))
-    return found
-
-
 class Gathering:
-    """Every rank of the job makes one, and calls `run`."""
+    """Every rank of the job makes one, and calls `run`.
+
+    The ranks go in steps, each of which starts with `_spread`. Signals wait for the end of a step,
+    so a rank that is interrupted can tell the others at the start of the next.
+    """
 
     def __init__(self, named: list[tuple[str, Any]], host_budget: int) -> None:
         self._named, self._piece_bytes = named, host_budget // 4
@@ -51,26 +41,49 @@ class Gathering:
         self._owners: list[dict[Box, int]] = []  # By tensor, the first rank that has each part.
         self._pieces: dict[int, Iterator[Box]] = {}
         self._latest: torch.Tensor | None = None
-        self._has_failed = False
+        self._is_over = False  # The other ranks expect no further step.
 
-    def is_for_one_path(self, path: str | None) -> bool:
-        """Ranks that each name a file of their own save their own parts, as with torch.save."""
-        return path is not None and set(self._gather(path)) == {path}
+    def run(self, path: str | None, write: Callable[[Mapping[int, InPieces]], None]) -> bool:
+        """`write` runs on rank 0. It gets the tensors by id. All ranks return, or all raise.
 
-    def run(self, write: Callable[[Mapping[int, InPieces]], None]) -> None:
-        """`write` runs on rank 0. It gets the tensors by id. All ranks return, or all raise."""
-        self._compare_notes()
-        if self._rank != 0:
-            while (number := self._together(lambda: None, _DONE)[1]) != _DONE:
-                self._pass_piece(number)
-            return
+        False if each names a file of its own, where it is to save its parts as torch.save would.
+        """
         try:
-            write(dict(map(self._in_pieces, range(len(self._named)))))
+            with uninterrupted():
+                if not self._is_for_one_file(path):
+                    self._is_over = True
+                    return False
+                self._compare_notes()
+            if self._rank == 0:
+                write(dict(map(self._in_pieces, range(len(self._named)))))
+            while not self._is_over:
+                self._step(_DONE)
         except BaseException as error:
-            if not self._has_failed:
+            if not self._is_over:
                 self._spread(error, _DONE)
             raise
+        return True
+
+    def _step(self, wanted: int) -> None:
+        with uninterrupted():
+            self._latest = None
+            number = self._spread(None, wanted)
+            if number == _DONE:
+                self._is_over = True
+            else:
+                self._latest = self._pass_piece(number)
+
+    def _is_for_one_file(self, path: str | None) -> bool:
         self._spread(None, _DONE)
+        own = path, path and os.path.realpath(path), self._piece_bytes
+        spelled, real, piece_bytes = zip(*self._gather(own), strict=True)
+        self._piece_bytes = min(piece_bytes)
+        if path is not None and 1 in (len(set(spelled)), len(set(real))):
+            return True
+        files = [each for each in real if each is not None]
+        if len(set(files)) < len(files):
+            raise ArgumentError("some ranks give the same path, and others do not")
+        return False
 
     def _gather(self, value: Any) -> list[Any]:
         return gather(value, self._ranks, self._group)
@@ -81,16 +94,15 @@ class Gathering:
         return id(tensor), InPieces(tensor_label(name), twin, functools.partial(self._ask, number))
 
     def _ask(self, number: int) -> torch.Tensor:
-        self._latest = None
-        self._spread(None, number)
-        self._latest = self._pass_piece(number)
+        self._step(number)
+        assert self._latest is not None
         return self._latest
 
     def _compare_notes(self) -> None:
         def describe() -> dict[str, tuple[Any, Box | None]]:
             return {name: ((t.shape, str(t.dtype)), _own_box(name, t)) for name, t in self._named}
 
-        notes = self._gather(self._together(describe, _DONE)[0])
+        notes = self._gather(self._together(describe))
         for rank, own in enumerate(notes):
             for name in own.keys() | notes[0].keys():
                 if name not in own or name not in notes[0] or own[name][0] != notes[0][name][0]:
@@ -129,8 +141,7 @@ class Gathering:
                 for rank, box, common in parts
             ]
 
-        whole: torch.Tensor
-        (whole, buffers), _ = self._together(prepare, _DONE)
+        whole, buffers = self._together(prepare)
         for (rank, _, _), buffer in zip(parts, buffers, strict=True):
             as_bytes = buffer.view(-1).view(torch.uint8)  # gloo lacks several dtypes.
             if self._rank != 0:
@@ -142,20 +153,18 @@ class Gathering:
                 whole[_index(common, piece)] = buffer.cpu()
         return whole
 
-    def _together(self, work: Callable[[], Any], number: int) -> tuple[Any, int]:
-        try:
-            result = work()
-        except BaseException as error:
-            self._spread(error, number)
-            raise
-        return result, self._spread(None, number)
+    def _together(self, work: Callable[[], Result]) -> Result:
+        result = work()  # If it fails, `run` tells the others in place of the next line.
+        self._spread(None, _DONE)
+        return result
 
     def _spread(self, failure: BaseException | None, number: int) -> int:
         """Gives the highest number of any rank. Raises if another rank has failed."""
         flags = torch.tensor([number, failure is not None], device=self._carrier)
+        self._is_over = True  # Should the group itself fail, it is not tried again.
         torch.distributed.all_reduce(flags, torch.distributed.ReduceOp.MAX)
-        highest, self._has_failed = int(flags[0]), bool(flags[1])
-        if self._has_failed:
+        highest, self._is_over = int(flags[0]), bool(flags[1])
+        if self._is_over:
             texts = self._gather(failure and f"{type(failure).__name__}: {failure}")
             if failure is None:
                 rank, text = next((rank, text) for rank, text in enumerate(texts) if text)
