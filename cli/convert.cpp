@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/dtype_traits.h"
 #include "base/text.h"
 #include "common.h"
 #include "formats/diagnosis.h"
@@ -76,9 +77,8 @@ class NewFolders {
          folder = folder.parent_path()) {
       made_.push_back(folder);
     }
-    for (auto each = made_.rbegin(); each != made_.rend();
-         ++each) {  // NOLINT(modernize-loop-convert)
-      naming_file(path_text(*each), [&] { make_folder(*each); });
+    for (std::size_t i = made_.size(); i-- > 0;) {
+      naming_file(path_text(made_[i]), [&] { make_folder(made_[i]); });
     }
   }
 
@@ -103,13 +103,28 @@ bool is_config(const std::string& name) {
                        {".json", ".txt", ".model", ".jinja", ".tiktoken", ".py", ".yaml", ".yml"});
 }
 
+// transformers loads a model in the dtype that its config names.
+std::string with_dtype(std::string config, const std::string& dtype) {
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    for (const auto& old : cast_target_names()) {
+      const std::string from = fmt::format(R"("{}": "{}")", key, old);
+      const std::string to = fmt::format(R"("{}": "{}")", key, dtype);
+      for (std::size_t at = 0; (at = config.find(from, at)) != std::string::npos; at += to.size()) {
+        config.replace(at, from.size(), to);
+      }
+    }
+  }
+  return config;
+}
+
+using Copies = std::vector<std::pair<fs::path, std::unique_ptr<OutputFile>>>;
+
 // They take their names when they are committed.
-std::vector<std::pair<fs::path, std::unique_ptr<OutputFile>>> copy_configs(const fs::path& from,
-                                                                           const fs::path& to) {
+Copies copy_configs(const fs::path& from, const fs::path& to, const std::string& dtype) {
   constexpr std::uint64_t kStepBytes = std::uint64_t{1} << 20;
   std::vector<std::string> names = list_folder(from);
   std::ranges::sort(names);
-  std::vector<std::pair<fs::path, std::unique_ptr<OutputFile>>> copies;
+  Copies copies;
   for (const std::string& name : names) {
     const fs::path original = from / path_from_text(name);
     const fs::path copy = to / path_from_text(name);
@@ -118,6 +133,11 @@ std::vector<std::pair<fs::path, std::unique_ptr<OutputFile>>> copy_configs(const
       continue;
     const auto source = open_file(original);
     OutputFile& file = *copies.emplace_back(copy, replace_file(copy)).second;
+    if (name == "config.json" && !dtype.empty() && source->size() <= kStepBytes) {
+      file.write_at(
+          0, bytes_of(with_dtype(read_range(*source, 0, source->size(), "the file"), dtype)));
+      continue;
+    }
     for (std::uint64_t done = 0; done < source->size(); done += kStepBytes) {
       file.write_at(done,
                     bytes_of(read_range(*source, done, std::min(kStepBytes, source->size() - done),
@@ -174,8 +194,8 @@ void convert(const Arguments& arguments) {
     const NewFolders folders(output.parent_path());
     const fs::path input = path_from_text(arguments.file);
     const bool brings_configs = kind_of(input) == PathKind::folder && (is_folder || folders.any());
-    const auto configs = brings_configs ? copy_configs(input, output.parent_path())
-                                        : decltype(copy_configs(input, input))();
+    const Copies configs =
+        brings_configs ? copy_configs(input, output.parent_path(), arguments.dtype) : Copies();
     ProgressBar bar;
     options.transfer.progress = Interruption::cancelling(bar.callback());
     Converted written = checkpoint.convert(output, options);

@@ -150,7 +150,9 @@ void bind_moves(nb::module_& module) {
       .def("add_shard", &OutputCheckpoint::add_shard, nb::rv_policy::reference_internal)
       .def("commit", &commit_shards, "names"_a, "total_bytes"_a,
            "`names` are those in each shard.");
-  module.def("replace_file", &replace_file, "path"_a);
+  module.def(
+      "replace_file", [](const std::filesystem::path& path) { return replace_file(path); },
+      "path"_a);
   module.def(
       "write_descriptor",
       [](int descriptor, const nb::str& name) {

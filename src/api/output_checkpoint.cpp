@@ -79,12 +79,16 @@ void OutputCheckpoint::refuse_to_break_links() const {
 
 OutputFile& OutputCheckpoint::add_shard() {
   if (written_.size() > kMostOpenShards) written_.back()->set_aside();
-  return *written_.emplace_back(replace_file(beside(shards_.at(written_.size()))));
+  return *written_.emplace_back(new_file(shards_.at(written_.size())));
 }
 
 std::vector<std::filesystem::path> OutputCheckpoint::commit(const std::string& index,
                                                             bool is_in_place) {
   const Files indexes = write_indexes(index);
+  for (const auto& file : written_) file->flush();
+
+  const std::shared_ptr<void> turn = lock_folder(beside("."));
+  find_old_files();  // Another writer may have had its turn.
   // Shards that take the names of old ones cannot all do so in one step.
   Files unfinished;
   if (!indexes.empty() && std::ranges::any_of(shards_, [&](auto& name) { return exists(name); })) {
@@ -99,7 +103,6 @@ std::vector<std::filesystem::path> OutputCheckpoint::commit(const std::string& i
     }
     unfinished = write_indexes(unfinished_index_text({shards.begin(), shards.end()}, renames));
   }
-  for (const auto& file : written_) file->flush();
 
   const std::shared_ptr<void> deferral = defer_interrupts();
   // The old checkpoint may be the only copy: a kill must not take the rest of the new one too.
@@ -123,6 +126,11 @@ std::filesystem::path OutputCheckpoint::beside(const std::string& name) const {
                        : std::filesystem::path(path_).replace_filename(path_from_text(name));
 }
 
+// A private checkpoint stays private, whatever its files are called now.
+std::unique_ptr<OutputFile> OutputCheckpoint::new_file(const std::string& name) const {
+  return replace_file(beside(name), old_shards_.empty() ? path_ : beside(*old_shards_.begin()));
+}
+
 bool OutputCheckpoint::exists(const std::string& name) const {
   return kind_of(beside(name)) == PathKind::file;
 }
@@ -143,6 +151,8 @@ std::optional<OutputCheckpoint::Names> OutputCheckpoint::listed_in(const std::st
 }
 
 void OutputCheckpoint::find_old_files() {
+  old_indexes_.clear();
+  old_shards_.clear();
   const auto [plain, variant] = split_variant(name_);
   for (const std::string& index :
        Names{name_ + ".index.json", add_variant(plain + ".index.json", variant)}) {
@@ -176,7 +186,7 @@ std::vector<std::string> OutputCheckpoint::stale_files() const {
 OutputCheckpoint::Files OutputCheckpoint::write_indexes(const std::string& text) const {
   Files files;
   for (const std::string& name : indexes_) {
-    files.emplace_back(replace_file(beside(name)))->write_at(0, bytes_of(text));
+    files.emplace_back(new_file(name))->write_at(0, bytes_of(text));
     files.back()->flush();
   }
   return files;

@@ -49,6 +49,7 @@ class OutputCheckpoint {
   using Files = std::vector<std::unique_ptr<OutputFile>>;
 
   std::filesystem::path beside(const std::string& name) const;
+  std::unique_ptr<OutputFile> new_file(const std::string& name) const;
   bool exists(const std::string& name) const;
   std::optional<Names> listed_in(const std::string& index) const;
   void find_old_files();

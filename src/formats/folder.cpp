@@ -201,6 +201,11 @@ std::string choose_checkpoint(const std::vector<std::string>& names, std::string
         split_variant(*whole).plain == split_variant(candidates.begin()->first).plain) {
       continue;
     }
+    if (name.starts_with("shard-") && contains(name, "-model-")) {
+      fail(ErrorKind::unsupported,
+           "the folder holds the ranks' parts from HuggingFaceStorageWriter; join them with "
+           "torch's consolidate_safetensors_files");
+    }
     corrupt("the folder holds the shard {}, but its index is missing", quote(name));
   }
   return candidates.empty() ? find_other(sorted) : candidates.begin()->second;

@@ -1,11 +1,47 @@
 #include "formats/inner.h"
 
+#include "base/bytes.h"
 #include "derived/derived_source.h"
 #include "formats/zip/reader.h"
 #include "manifest/rebuild.h"
 #include "source/cursor.h"
 
 namespace tensorlift {
+namespace {
+
+// An archive's description lies at its two ends. Fetching those whole saves a dozen requests.
+class EndsInMemory final : public DerivedSource {
+ public:
+  explicit EndsInMemory(const Source& base)
+      : DerivedSource(base),
+        base_(base),
+        head_(read_range(base, 0, base.size() <= 2 * kEndBytes ? base.size() : kEndBytes,
+                         "its data")),
+        tail_start_(base.size() == head_.size() ? base.size() : base.size() - kEndBytes),
+        tail_(read_range(base, tail_start_, base.size() - tail_start_, "its data")) {}
+
+  std::uint64_t size() const override { return base_.size(); }
+
+  void read_at(std::uint64_t offset, std::span<std::byte> out) const override {
+    if (offset + out.size() <= head_.size()) {
+      std::ranges::copy(bytes_of(head_).subspan(offset, out.size()), out.begin());
+    } else if (offset >= tail_start_) {
+      std::ranges::copy(bytes_of(tail_).subspan(offset - tail_start_, out.size()), out.begin());
+    } else {
+      base_.read_at(offset, out);
+    }
+  }
+
+ private:
+  static constexpr std::uint64_t kEndBytes = std::uint64_t{16} << 10;
+
+  const Source& base_;
+  std::string head_;
+  std::uint64_t tail_start_;
+  std::string tail_;
+};
+
+}  // namespace
 
 NodeId read_inner_zip(Manifest& manifest, const Extent& range, const OpenOptions& options) {
   if (range.deflated) {
@@ -13,7 +49,11 @@ NodeId read_inner_zip(Manifest& manifest, const Extent& range, const OpenOptions
   }
   const RangeSource source(*range.source, range.file_offset, range.size_bytes);
   const std::size_t first = manifest.storages.size();
-  read_torch_save(manifest, source, options);
+  if (source.is_remote()) {
+    read_torch_save(manifest, EndsInMemory(source), options);
+  } else {
+    read_torch_save(manifest, source, options);
+  }
   for (Storage& storage : std::span(manifest.storages).subspan(first)) {
     storage.extent.source = range.source;
     storage.extent.file_offset += range.file_offset;

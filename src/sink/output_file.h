@@ -49,8 +49,9 @@ class OutputFile {
 
 // A new file that takes the place, and the permissions, of `path` when it is committed. Until then
 // `path` is untouched, and the new file vanishes if it is destroyed. A symbolic link is followed,
-// even to a file that does not exist yet.
-std::unique_ptr<OutputFile> replace_file(const std::filesystem::path& path);
+// even to a file that does not exist yet. If there is none, the permissions are those of `like`.
+std::unique_ptr<OutputFile> replace_file(const std::filesystem::path& path,
+                                         const std::filesystem::path& like = {});
 
 // Writes to an open regular file. The descriptor is taken as `open_descriptor` takes it.
 std::unique_ptr<OutputFile> write_descriptor(int descriptor, std::string name);
@@ -61,6 +62,11 @@ void remove_file(const std::filesystem::path& path);
 // Equal for all the names of one file. Empty unless `path` leads to a regular file.
 using FileId = std::pair<std::uint64_t, std::uint64_t>;
 std::optional<FileId> identify_file(const std::filesystem::path& path);
+
+// Other callers for that folder, in any process, wait until this thread drops the result; but for
+// no longer than this, since the lock may be another program's. Some file systems have no locks.
+inline constexpr int kMostLockMilliseconds = 10'000;
+std::shared_ptr<void> lock_folder(const std::filesystem::path& folder);
 
 // Ctrl-C, and other polite requests to end the process, wait until this thread drops the result.
 // Except on Windows, that holds unless another thread of the program takes the signal.

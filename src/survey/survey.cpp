@@ -136,6 +136,12 @@ bool holds_its_values(const Manifest& manifest, const Entry& entry) {
   return entry.dense != kNone && manifest.tensors[entry.dense].is_plain();
 }
 
+// Quantized or lazy tensors of one kind differ if their stored elements do, but not only then.
+bool is_stored_alike(const TensorInfo& a, const TensorInfo& b) {
+  return a.storage && b.storage && a.dtype == b.dtype && a.is_lazy == b.is_lazy &&
+         packed_bytes(a.dtype, 8) == 8 * element_bytes(a.dtype);
+}
+
 // Returns whether any values differ.
 bool compare_values(Elements& a, Elements& b, TensorDifference& found, Tally& tally) {
   const DType dtype = found.first.dtype;
@@ -192,7 +198,8 @@ Differences find_differences(const Manifest& first, const Manifest& second,
                    tensor.first.shape != tensor.second.shape ||
                    tensor.first.storage.has_value() != tensor.second.storage.has_value();
     const bool has_values = holds_its_values(first, entry) && holds_its_values(second, other);
-    if (has_values && can_compare(tensor.first, tensor.second)) {
+    if ((has_values || is_stored_alike(tensor.first, tensor.second)) &&
+        can_compare(tensor.first, tensor.second)) {
       a.open(entry);
       b.open(other);
       differs |= compare_values(a, b, tensor, tally);

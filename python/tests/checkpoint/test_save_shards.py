@@ -2,12 +2,14 @@
 
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import safetensors.torch
 import torch
 from support.common import large_state, noise, sample_state
 from support.compare import assert_same
+from support.system import needs
 
 import tensorlift
 
@@ -79,3 +81,24 @@ def test_what_shards_cannot_hold(tmp_path):
     with (tmp_path / "open").open("wb") as file, pytest.raises(ValueError, match="path"):
         tensorlift.save({}, file, max_shard_size=1)
     assert os.listdir(tmp_path) == ["open"]
+
+
+def test_two_saves_at_once_leave_one_of_them(tmp_path):
+    def save(value):
+        state = {f"w{i}": torch.full([100], value) for i in range(8)}
+        tensorlift.save(state, tmp_path / "model.safetensors", max_shard_size=1600)
+
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(15):
+            list(pool.map(save, (1, 2)))
+            assert len(torch.cat([*tensorlift.load(tmp_path).values()]).unique()) == 1
+
+
+@needs("posix")
+def test_a_private_checkpoint_stays_private(tmp_path):
+    state, path = {f"w{i}": noise(100) for i in range(4)}, tmp_path / "model.safetensors"
+    tensorlift.save(state, path)
+    path.chmod(0o600)
+    for size in (400, 800, 1600):
+        tensorlift.save(state, path, max_shard_size=size)
+        assert {each.stat().st_mode & 0o777 for each in tmp_path.iterdir()} == {0o600}

@@ -139,3 +139,11 @@ def test_a_folder_brings_its_configs(write, tmp_path):
     assert [(new / name).read_text() for name in configs] == configs
     assert len(report["copied"]) == len(configs)
     assert_same(sorted(tensorlift.load(new).items()), sorted(sample_state().items()))
+
+
+def test_a_copied_config_names_the_new_dtype(tmp_path):
+    config = '{"dtype": "%s", "text": {"torch_dtype": "%s"}, "compute_dtype": "float32"}'
+    (tmp_path / "config.json").write_text(config % ("float32", "float16"))
+    torch.save({"w": noise(2)}, tmp_path / "pytorch_model.bin")
+    run_cli("convert", tmp_path, f"{tmp_path}/out/", "--dtype=bfloat16")
+    assert (tmp_path / "out/config.json").read_text() == config % ("bfloat16", "bfloat16")

@@ -131,3 +131,22 @@ def test_the_two_programs_point_to_each_other(write):
     assert through_python("diff", path, write(saved({}), "b")).returncode == 1
     failed = through_python("verify", path.parent / "absent")
     assert (failed.returncode, failed.stderr.count("\n")) == (1, 1)
+
+
+def test_diff_of_tensors_that_are_not_plain(write):
+    def state(value):
+        quantized = torch.quantize_per_tensor(torch.full([4], value), 0.5, 1, torch.qint8)
+        return saved({"quantized": quantized, "conjugate": torch.tensor([value * 1j]).conj()})
+
+    one, two = write(state(1.0), "one"), write(state(2.0), "two")
+    assert cli_json("diff", one, one)["uncompared"] == ["quantized", "conjugate"]
+    found = cli_json("diff", one, two, status=1)["different"]
+    assert [each["name"] for each in found] == ["quantized", "conjugate"]
+
+
+def test_a_file_url_is_known_for_the_file(write):
+    path = write(saved({"model": {"w": noise(2)}, "optimizer": noise(2)}), "in.pt")
+    before = path.read_bytes()
+    result = through_python("convert", path.as_uri(), path, "--key", "model")
+    assert "onto itself" in result.stderr
+    assert path.read_bytes() == before

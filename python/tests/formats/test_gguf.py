@@ -204,3 +204,12 @@ def test_the_command_converts_it(path, tmp_path):
         run_cli("convert", path, tmp_path / name)
         assert_same(tensorlift.load(tmp_path / name), dequantised(path))
         run_cli("diff", path, tmp_path / name)
+
+
+def test_a_refused_type_leaves_the_rest_readable(path):
+    write_gguf(path, {"odd": blocks("IQ3_S", 2, 256), "w": np.ones(3, "f4")})
+    assert tensorlift.load(path, keys="w")["w"].tolist() == [1, 1, 1]
+    with tensorlift.safe_open(path) as file:
+        assert file.get_stored_type("odd") == "IQ3_S"
+        with pytest.raises(tensorlift.UnsupportedError, match=r'"odd".*IQ3_S'):
+            file.get_tensor("odd")

@@ -46,3 +46,11 @@ def test_they_equal_torch_s(archive, write):
 def test_damage(archive, write):
     bias = tensorlift.load(io.BytesIO(archive))["first.bias"].detach()
     assert "checksum" in diagnosis(write(flipped(archive, bias), "model.pt2"))
+
+
+def test_a_program_that_was_exported_on_meta(tmp_path):
+    with torch.device("meta"):
+        program = torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),))
+    torch.export.save(program, tmp_path / "m.pt2")
+    with pytest.raises(tensorlift.UnsupportedError, match=r'"weight".*without its data'):
+        tensorlift.load(tmp_path / "m.pt2")

@@ -153,3 +153,8 @@ def test_an_exported_program_without_weights(tmp_path, mark):
         message = diagnosis(path, tensorlift.UnsupportedError)
         assert "lists no weights" in message
         assert "sample_inputs" not in message
+
+
+def test_the_parts_of_torch_s_hugging_face_writer_are_named(fill):
+    folder = fill("shard-00001-model-00001-of-00001.safetensors")
+    assert "consolidate" in diagnosis(folder, tensorlift.UnsupportedError)

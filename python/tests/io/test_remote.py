@@ -237,6 +237,7 @@ def test_a_distributed_checkpoint(site):
     want = noise(600, 700)
     write_chunks(site.folder / "step", {"w": (want, halves(want, 1))})
     assert_same(site.load(f"{site.base}/step/.metadata"), {"w": want})
+    assert site.relay.requests < 25
     if site.options:  # HTTP lists no folders.
         assert_same(site.load(f"{site.base}/step"), {"w": want})
 

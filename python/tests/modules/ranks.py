@@ -128,6 +128,7 @@ for title, shard in all_layouts.items():
     check_layout(title, shard, "by columns", torch.float16, is_real=False)
     rank_saves.check_saves(shard(model()), want, FOLDER / f"saved {title}")
 rank_saves.check_failed_saves(all_layouts["columns"](model()), FOLDER / "saved columns")
+rank_saves.check_ranks_that_differ(all_layouts["columns"](model()), want, FOLDER)
 line = mesh_of(distributed.get_world_size())
 rank_saves.check_no_rank_holds_the_model(
     lambda tensor: dtensor.distribute_tensor(tensor, line, [dtensor.Shard(1)]), FOLDER

@@ -95,7 +95,7 @@ class GgufReader {
 
   // Returns where its bytes lie.
   Extent add_tensor(const Source& file, const gguf::Listed& tensor, bool big_endian) {
-    const gguf::Type& type = readable_type(tensor.type, big_endian);
+    const gguf::Type& type = known_type(tensor.type);
     Array packed{tensor.name, type.plain.value_or(DType::uint8), tensor.shape};
     if (!type.plain) {
       const auto values = static_cast<std::int64_t>(type.block_values);
@@ -116,8 +116,7 @@ class GgufReader {
       items_.push_back(add_array(manifest_, packed, stored));
       manifest_.storages.back().big_endian = big_endian && type.plain;
     } else {
-      const Codec codec = is_half ? widening(packed.dtype, big_endian)
-                                  : Codec{type.block_values, type.block_bytes, type.dequantise};
+      const Codec codec = is_half ? widening(packed.dtype, big_endian) : codec_of(type, big_endian);
       items_.push_back(add_array(manifest_, {tensor.name, DType::float32, true_shape(tensor)},
                                  manifest_.keep(decode_blocks(stored, codec))));
     }
@@ -126,15 +125,22 @@ class GgufReader {
     return stored;
   }
 
-  const gguf::Type& readable_type(std::uint32_t id, bool big_endian) const {
+  static const gguf::Type& known_type(std::uint32_t id) {
     const gguf::Type* type = gguf::find_type(id);
     if (type == nullptr) fail(ErrorKind::unsupported, "its type, number {}, is unknown", id);
-    if (!type->plain && !context_.options.packed && (type->dequantise == nullptr || big_endian)) {
+    return *type;
+  }
+
+  // Only a read is refused, so that the file can be listed, and its other tensors loaded.
+  static Codec codec_of(const gguf::Type& type, bool big_endian) {
+    Codec codec{type.block_values, type.block_bytes, type.dequantise};
+    if (type.dequantise != nullptr && !big_endian) return codec;
+    codec.decode = [name = type.name, big_endian](std::span<std::byte>, std::byte*) {
       fail(ErrorKind::unsupported,
            "its type, {}{}, cannot be dequantised; packed=True, or --packed, gives its blocks",
-           type->name, big_endian ? " in a big-endian file" : "");
-    }
-    return *type;
+           name, big_endian ? " in a big-endian file" : "");
+    };
+    return codec;
   }
 
   // ComfyUI reshapes a tensor whose rows are too short for a block, and notes what it was.

@@ -164,6 +164,7 @@ class Pt2Reader {
   }
 
   NodeId add_raw(const ExportedWeight& weight, const ZipMember& member) {
+    if (weight.device == "meta") fail(ErrorKind::unsupported, "it was exported without its data");
     const DType dtype = exported_dtype(weight.dtype);
     const auto [storage, is_new] = storages_.try_emplace(&member, kNone);
     if (is_new) {

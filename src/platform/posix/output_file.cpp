@@ -1,8 +1,10 @@
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <thread>
 
 #include "base/bytes.h"
 #include "base/fail.h"
@@ -66,7 +68,7 @@ class Replacement final : public DescriptorFile {
   }
 
   // Apart from the constructor, so that the destructor undoes a partial set-up.
-  void create() {
+  void create(const fs::path& like) {
     target_ = follow_links(name);
     struct stat old{};
     const bool exists = stat(target_.c_str(), &old) == 0;
@@ -85,7 +87,7 @@ class Replacement final : public DescriptorFile {
       is_linked_ = file.valid();
     }
     check(file.valid(), "cannot create the file");
-    if (exists) {
+    if (exists || stat(like.c_str(), &old) == 0) {
       // Both are refused where the user or the file system has no say in them.
       std::ignore = fchown(file.number(), old.st_uid, old.st_gid);
       fchmod(file.number(), old.st_mode & 0777);
@@ -140,9 +142,9 @@ class Replacement final : public DescriptorFile {
 
 }  // namespace
 
-std::unique_ptr<OutputFile> replace_file(const fs::path& path) {
+std::unique_ptr<OutputFile> replace_file(const fs::path& path, const fs::path& like) {
   auto replacement = std::make_unique<Replacement>(path);
-  naming_file(path.native(), [&] { replacement->create(); });
+  naming_file(path.native(), [&] { replacement->create(like); });
   return replacement;
 }
 
@@ -162,6 +164,17 @@ std::optional<FileId> identify_file(const fs::path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
   return FileId(status.st_dev, status.st_ino);
+}
+
+std::shared_ptr<void> lock_folder(const fs::path& folder) {
+  const auto held =
+      std::make_shared<Descriptor>(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (int waited = 0; waited < kMostLockMilliseconds; ++waited) {
+    if (flock(held->number(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  // Closing would not do: a forked child shares the lock.
+  return {nullptr, [held](void*) { flock(held->number(), LOCK_UN); }};
 }
 
 std::shared_ptr<void> defer_interrupts() {

@@ -116,9 +116,9 @@ BOOL WINAPI wait_for_deferral(DWORD /*event*/) {
 
 class Replacement final : public HandleFile {
  public:
-  explicit Replacement(const fs::path& path)
+  Replacement(const fs::path& path, const fs::path& like)
       : HandleFile(Handle(), path_text(path)), target_(extended_path(path)) {
-    naming_file(name, [this] { create(); });
+    naming_file(name, [&] { create(like); });
   }
 
   ~Replacement() override {
@@ -156,7 +156,7 @@ class Replacement final : public HandleFile {
   }
 
  private:
-  void create() {
+  void create(const fs::path& like) {
     std::vector<std::byte> permissions;
     if (const Handle old = open_existing(target_, FILE_READ_ATTRIBUTES); old.valid()) {
       check_replaceable(old);
@@ -167,6 +167,7 @@ class Replacement final : public HandleFile {
       fail_windows(error, "cannot create the file");
     } else {
       target_ = follow_dangling_link(target_);
+      if (!like.empty()) permissions = permissions_of(extended_path(like));
     }
     SECURITY_ATTRIBUTES security{sizeof security,
                                  permissions.empty() ? nullptr : permissions.data(), FALSE};
@@ -224,8 +225,8 @@ class Replacement final : public HandleFile {
 
 }  // namespace
 
-std::unique_ptr<OutputFile> replace_file(const fs::path& path) {
-  return std::make_unique<Replacement>(path);
+std::unique_ptr<OutputFile> replace_file(const fs::path& path, const fs::path& like) {
+  return std::make_unique<Replacement>(path, like);
 }
 
 std::unique_ptr<OutputFile> write_descriptor(int descriptor, std::string name) {
@@ -258,6 +259,13 @@ std::optional<FileId> identify_file(const fs::path& path) {
   if (!file.valid() || GetFileInformationByHandle(file.get(), &status) == 0) return std::nullopt;
   return FileId(status.dwVolumeSerialNumber,
                 std::uint64_t{status.nFileIndexHigh} << 32 | status.nFileIndexLow);
+}
+
+// One mutex serves all folders.
+std::shared_ptr<void> lock_folder(const fs::path& /*folder*/) {
+  const auto held = std::make_shared<Handle>(CreateMutexW(nullptr, FALSE, L"tensorlift-commit"));
+  WaitForSingleObject(held->get(), kMostLockMilliseconds);
+  return {nullptr, [held](void*) { ReleaseMutex(held->get()); }};
 }
 
 std::shared_ptr<void> defer_interrupts() {
