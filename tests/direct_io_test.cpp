@@ -102,7 +102,7 @@ TEST(DirectReads, GoStraightToMemoryThatIsAlignedAsTheFileIs) {
       std::ranges::fill(pages.bytes(), std::byte{'.'});
       const auto source = std::make_shared<ColdSource>(bytes, allowed);
       source->watched = pages.bytes();
-      const auto device = std::make_shared<PlacedDevice>(&pages.bytes()[lead + shift]);
+      auto device = std::make_shared<PlacedDevice>(&pages.bytes()[lead + shift]);
       Checkpoint::open(source).load(
           {.keys = Strings{large.name}, .open_device = [&](auto) { return device; }});
 

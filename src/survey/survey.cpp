@@ -31,7 +31,7 @@ class Elements {
       }
       const auto shape = manifest_.shape(dense());
       const Dimensions sizes(shape.begin(), shape.end());
-      const StoredBox stored = box_of(manifest_, dense(), verify_, record());
+      StoredBox stored = box_of(manifest_, dense(), verify_, record());
       source_ = assemble(manifest_.name, sizes, element_bytes(dense().dtype),
                          {{Dimensions(sizes.size()), sizes, nullptr, [stored] { return stored; }}});
     });

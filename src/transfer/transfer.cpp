@@ -96,6 +96,7 @@ void check_sources(const Plan& plan) {
         DerivedSource::add_files(*job.source, files);
     }
   }
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): any changed file will do.
   for (const Source* file : files) naming_file(file->name(), [&] { file->check_unchanged(); });
 }
 

@@ -169,7 +169,7 @@ class ZeroReader {
     const Dense& dense = stored_tensor(file.manifest, node);
     const auto shape = file.manifest.shape(dense);
     Array array{name, dense.dtype, {shape.begin(), shape.end()}};
-    const StoredBox stored = file.box(dense);
+    StoredBox stored = file.box(dense);
     stored.record->want(array.size_bytes());
     const Box box{Dimensions(shape.size()), array.shape, &file.source, [stored] { return stored; }};
     Extent extent = assembled(array.shape, array.dtype, {box});
