@@ -1,7 +1,7 @@
 """Times `tensorlift.from_pretrained` beside transformers' own routes to the same device.
 
-It needs transformers and accelerate. The model is a seeded Llama, in safetensors shards that are in
-the page cache. Prints Markdown on stdout, and exits with 1 on a wrong result.
+It needs transformers and accelerate. The model is a seeded Llama, in safetensors shards.
+Prints Markdown on stdout, and exits with 1 on a wrong result.
 """
 
 import argparse
@@ -55,8 +55,14 @@ def routes(folder: str, device: torch.device) -> dict[str, Callable[[], Any]]:
     }
 
 
-def seconds_for(load: Callable[[], Any], device: torch.device) -> float:
+def seconds_for(load: Callable[[], Any], device: torch.device, folder: str, cache: str) -> float:
     gc.collect()
+    shards = list(Path(folder).glob("*.safetensors"))
+    for path in shards:
+        machine.set_cache(str(path), cache)
+    if machine.has_balloon():
+        # Once for the page cache, and once for a device that is simulated.
+        machine.recycle_memory(2 * sum(path.stat().st_size for path in shards))
     if device.type == "cuda":
         torch.cuda.empty_cache()
     start = time.perf_counter()
@@ -70,6 +76,7 @@ def main() -> None:
     add = parser.add_argument
     add("--device", default="cuda", help="any but the CPU, where transformers only maps the files")
     add("--scale", type=float, default=1, help="multiplies the model's 2.2 GiB (default: 1)")
+    add("--cache", choices=["warm", "cold"], default="warm", help="of the files (default: warm)")
     add("--repeats", type=int, default=7, help="turns for each route (default: 7)")
     add("--dir", type=Path, default="/var/tmp", help="on the disk to test (default: %(default)s)")
     args = parser.parse_args()
@@ -84,11 +91,13 @@ def main() -> None:
             if sums(load()) != wanted:
                 sys.exit(f"error: {name} gave other weights")
         turns = [
-            [seconds_for(each, device) for each in loads.values()] for _ in range(args.repeats)
+            [seconds_for(each, device, folder, args.cache) for each in loads.values()]
+            for _ in range(args.repeats)
         ]
     ours, *theirs = medians = [statistics.median(times) for times in zip(*turns, strict=True)]
     facts = machine.describe(args.dir, ["cpu"]) | {
         "Device": str(device),
+        "Cache": args.cache,
         "Versions": f"torch {torch.__version__}, transformers {transformers.__version__}",
     }
     rows = [[name, f"{seconds:.3f}"] for name, seconds in zip(loads, medians, strict=True)]
