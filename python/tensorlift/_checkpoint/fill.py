@@ -157,7 +157,7 @@ def copy_tensor(label: str, tensor: torch.Tensor, value: torch.Tensor, settings:
             copy_in_pieces(tensor.detach(), value, settings.host_budget)
         else:
             tensor.copy_(value.to(tensor.dtype))
-            directml.note_upload(tensor.device, tensor.numel() * tensor.element_size())
+            directml.note_upload(tensor, has_views=False)
     except Exception as error:
         is_full = isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
         if is_wrapper(value) and not is_full:  # Its class may raise anything.

@@ -8,6 +8,7 @@ import torch
 
 from .._base.errors import DeviceUnavailableError, warn
 from .failures import DEVICE_ERRORS, device_text
+from .memory import flat_view
 
 _MOST_QUEUED_BYTES = 16 << 20
 _queued_bytes = Counter[torch.device]()
@@ -49,14 +50,18 @@ def _not_started(error: Exception) -> DeviceUnavailableError:
     return DeviceUnavailableError(f"DirectML did not start ({device_text(error)})")
 
 
-def note_upload(device: torch.device, size_bytes: int) -> None:
+def note_upload(uploaded: torch.Tensor, *, has_views: bool) -> None:
     """Waits for the GPU now and then. Until it is done, DirectML keeps each upload in host RAM."""
+    device = uploaded.device
     if not is_directml(device):
         return
-    _queued_bytes[device] += size_bytes
-    if _queued_bytes[device] >= _MOST_QUEUED_BYTES:
+    _queued_bytes[device] += uploaded.numel() * uploaded.element_size()
+    if _queued_bytes[device] >= _MOST_QUEUED_BYTES and uploaded.numel():
         _queued_bytes[device] = 0
-        synchronize(device)
+        if has_views:
+            flat_view(uploaded, 0, 1).cpu()  # This works on a device that is full.
+        else:
+            synchronize(device)
 
 
 def synchronize(device: torch.device) -> None:

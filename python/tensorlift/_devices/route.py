@@ -201,7 +201,7 @@ class Route(abc.ABC):
         self.check_dtype(dtype, label)
         try:
             copy = torch.empty(tensor.shape, dtype=dtype, device=self.device).copy_(tensor)
-            directml.note_upload(self.device, copy.numel() * dtype.itemsize)
+            directml.note_upload(copy, has_views=False)
             return copy
         except TRANSFER_ERRORS as error:
             raise device_failure(label(), self.device, error) from error

@@ -282,7 +282,7 @@ class ViewsRoute(Route):
     def _write_piece(piece: torch.Tensor, in_slot: torch.Tensor) -> None:
         is_aligned = in_slot.data_ptr() % piece.element_size() == 0
         piece.copy_((in_slot if is_aligned else in_slot.clone()).view(piece.dtype))
-        directml.note_upload(piece.device, in_slot.numel())
+        directml.note_upload(piece, has_views=True)
 
     @staticmethod
     def _read_piece(piece: torch.Tensor, in_slot: torch.Tensor) -> None:

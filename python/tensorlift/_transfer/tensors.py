@@ -56,7 +56,7 @@ def copy_in_pieces(to: torch.Tensor, source: torch.Tensor, host_budget: int) -> 
             to.copy_(source.cpu() if route_for(source.device).is_slow_with_mappings else source)
         else:
             to.copy_(source.to(to.dtype, copy=route_for(to.device).is_slow_with_mappings))
-            directml.note_upload(to.device, to.numel() * to.element_size())
+            directml.note_upload(to, has_views=route_for(to.device).copies_pieces)
         return
     axis = next(axis for axis, size in enumerate(to.shape) if size > 1)
     half = to.shape[axis] // 2

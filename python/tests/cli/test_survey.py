@@ -104,7 +104,7 @@ def test_diff_reports_damage(write):
 )
 def test_finite_counts_as_torch_does(write, name):
     values = noise(1009, 601, dtype=getattr(torch, name))
-    values[0, 0] = INF
+    values[0, 0] = torch.tensor(INF).to(values.dtype)
     state = {"all": values, "part": values[:, ::2], "fine": torch.ones(2), "n": torch.tensor(-1)}
     path = write(saved(state))
     run_cli("verify", path)

@@ -135,9 +135,10 @@ def test_nor_does_it_end_the_probe(device, panel):
 
 @pytest.mark.kinds("directml")
 @pytest.mark.parametrize("how", ["load", "load_into", "restore"])
-def test_directmls_queue_drains_as_a_load_goes(write, device, panel, how):
+def test_directmls_queue_drains_as_a_load_fills_the_device(write, device, panel, how):
     model = torch.nn.ParameterList(torch.ones(8 * MIB) for _ in range(3))
     path = write(saved(model.state_dict()))
+    panel.capacity_bytes = panel.live_bytes + 96 * MIB
     if how == "load":
         tensorlift.load(path, device)
     else:

@@ -52,5 +52,9 @@ def test_a_program_that_was_exported_on_meta(tmp_path):
     with torch.device("meta"):
         program = torch.export.export(torch.nn.Linear(2, 2), (torch.ones(2),))
     torch.export.save(program, tmp_path / "m.pt2")
+    if b"serialized_state_dict" in (tmp_path / "m.pt2").read_bytes():
+        # The older layout holds what torch.save writes, which can describe such a tensor.
+        assert tensorlift.load(tmp_path / "m.pt2")["weight"].is_meta
+        return
     with pytest.raises(tensorlift.UnsupportedError, match=r'"weight".*without its data'):
         tensorlift.load(tmp_path / "m.pt2")

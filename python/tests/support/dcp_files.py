@@ -37,7 +37,7 @@ def halves(tensor, axis):
 def write_chunks(folder, tensors, edit=lambda _: None):
     """`tensors` has a tensor and its boxes under each name. Box N goes to the file of rank N."""
     folder.mkdir(parents=True, exist_ok=True)
-    described = metadata.Metadata({}, storage_data={})
+    described = metadata.Metadata({}, planner_data={}, storage_data={})
     for name, (tensor, boxes) in tensors.items():
         chunks = []
         for rank, box in enumerate(boxes):

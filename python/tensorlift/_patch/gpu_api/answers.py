@@ -69,7 +69,8 @@ def replace_class(
 
         def __subclasscheck__(cls, other: type) -> bool:
             if cls is stand_in:
-                return issubclass(other, original)
+                # Not `issubclass`: an abstract class would ask its subclasses, and this is one.
+                return type.__subclasscheck__(original, other)
             return bool(super().__subclasscheck__(other))
 
         def __eq__(cls, other: object) -> bool:
