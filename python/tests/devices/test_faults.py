@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 
 import pytest
 import torch
@@ -112,6 +113,12 @@ def test_safe_open_survives_a_failed_copy(write, device, panel):
         assert_same(file.get_tensor("beta"), STATE["beta"], device, exact=False)
 
 
+KEEPS_FOREIGN_TEXT = pytest.mark.skipif(
+    sys.version_info < (3, 11, 5), reason="this Python drops an error's text unless it is UTF-8"
+)
+
+
+@KEEPS_FOREIGN_TEXT
 @pytest.mark.parametrize("failure", ["full", "unplugged"])
 def test_an_error_in_another_language_is_still_named(write, device, panel, failure):
     tensorlift.load(path := write(saved(STATE)), device)
@@ -125,6 +132,7 @@ def test_an_error_in_another_language_is_still_named(write, device, panel, failu
         assert "tensor" in diagnosis(path, kind, map_location=device)
 
 
+@KEEPS_FOREIGN_TEXT
 @pytest.mark.kinds("viewless")
 def test_nor_does_it_end_the_probe(device, panel):
     panel.is_foreign = True
