@@ -35,8 +35,7 @@ def bounded(panel):
         with HostGauge() as gauge:
             yield
         assert gauge.rise_bytes <= host_bytes, f"host RAM rose by {gauge.rise_bytes // MIB} MiB"
-        # A load waits for DirectML by reading two floats from it.
-        assert panel.peak_bytes - before == device_bytes + (8 if panel.is_directml else 0)
+        assert panel.peak_bytes - before == device_bytes
 
     return check
 
