@@ -95,6 +95,7 @@ def check_failed_saves(module, folder):
         pytest.raises(KeyboardInterrupt if rank == 1 else tensorlift.Error),
     ):
         tensorlift.save(state, path)
+    distributed.barrier()  # Rank 0 removes its temporary file after the others have heard.
     assert (path.read_bytes(), sorted(os.listdir(folder))) == before
     distributed.barrier()
     tensorlift.save(state, folder / f"own{rank}.pt")
