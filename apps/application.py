@@ -114,7 +114,7 @@ class Application:
             Path(importlib.util.find_spec("tensorlift").origin).parent,
             TESTS / "support",
             TESTS / "support" / "lookalike" / "torch_directml",
-            APPS / "models.py",
+            APPS / "sample_models.py",
             APPS / "on_test_device.py",
             APPS / "probe.py",
         ):
@@ -140,7 +140,7 @@ class Application:
     def prepare(self, case: str) -> None:
         """Makes the case's data, unless these scripts and versions have made it before."""
         data, script = self.data(case), self.script("prepare.py")
-        sources = (script, APPS / "models.py", self._requirements)
+        sources = (script, APPS / "sample_models.py", self._requirements)
         recipe = b"".join(path.read_bytes() for path in sources if path.exists())
         stamp = data / f".made-by-{hashlib.sha256(recipe).hexdigest()[:16]}"
         if stamp.exists():

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-import models
+import sample_models
 
 
 def write_gpt2(folder: Path) -> None:
@@ -19,13 +19,15 @@ def write_gpt2(folder: Path) -> None:
     sizes = {"vocab_size": 512, "n_positions": 32, "n_embd": 128, "n_layer": 2, "n_head": 2}
     dropouts = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0)
     config = GPT2Config(**sizes, **dropouts, bos_token_id=1, eos_token_id=1, initializer_range=0.1)
-    models.build(GPT2LMHeadModel, config).save_pretrained(folder)
+    sample_models.build(GPT2LMHeadModel, config).save_pretrained(folder)
 
 
 folder, case = Path(sys.argv[1], "model"), sys.argv[2]
 if case == "diffusers":
-    models.write_diffusion(folder)
+    sample_models.write_diffusion(folder)
 elif case != "lightning":
     write_gpt2(folder)
 if case == "adapters":
-    models.link_published(folder.with_name("sentences"), "sentence-transformers/all-MiniLM-L6-v2")
+    sample_models.link_published(
+        folder.with_name("sentences"), "sentence-transformers/all-MiniLM-L6-v2"
+    )

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-import models
+import sample_models
 from huggingface_hub import hf_hub_download
 
 PUBLISHED = {
@@ -28,7 +28,7 @@ def write_llama(folder: Path, is_large: bool) -> None:
         num_attention_heads=16,
         tie_word_embeddings=not is_large,
     )
-    model = models.build(LlamaForCausalLM, config)
+    model = sample_models.build(LlamaForCausalLM, config)
     if is_large:
         model.save_pretrained(folder, max_shard_size="1GB")
     else:
@@ -40,10 +40,10 @@ def write_diffusion(folder: Path) -> None:
     import torch
     from diffusers import DiffusionPipeline
 
-    models.write_diffusion(folder)
+    sample_models.write_diffusion(folder)
     pipeline = DiffusionPipeline.from_pretrained(folder).to(torch.float16)
     pipeline.save_pretrained(folder, variant="fp16")
-    models.write_diffusion(folder)  # Again, so that the configurations say float32.
+    sample_models.write_diffusion(folder)  # Again, so that the configurations say float32.
 
 
 folder, case = Path(sys.argv[1], "model"), sys.argv[2]
@@ -56,6 +56,6 @@ if case in PUBLISHED:
 elif case == "diffusion":
     write_diffusion(folder)
 elif case == "mixtral":
-    models.write_mixtral(folder)
+    sample_models.write_mixtral(folder)
 else:
     write_llama(folder, is_large=case == "llama")

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-import models
+import sample_models
 
 PUBLISHED = {
     "gpt2": "openai-community/gpt2",
@@ -15,8 +15,8 @@ PUBLISHED = {
 
 folder, case = Path(sys.argv[1], "model"), sys.argv[2]
 if case in PUBLISHED:
-    models.link_published(folder, PUBLISHED[case])
+    sample_models.link_published(folder, PUBLISHED[case])
 elif case == "diffusion":
-    models.write_diffusion(folder)
+    sample_models.write_diffusion(folder)
 else:
-    models.write_mixtral(folder)
+    sample_models.write_mixtral(folder)
